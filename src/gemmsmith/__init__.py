@@ -1,0 +1,1 @@
+"""Exact 8-bit batched matrix multiplication."""

@@ -1,0 +1,71 @@
+"""What the interface needs from a backend."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gemmsmith.dtypes import DType
+from gemmsmith.problem import Access, Product, Sweep
+
+# A backend's own array. It has NumPy's `shape`, `strides` (in bytes) and `dtype`.
+Native: TypeAlias = Any
+
+# Runs a prepared problem on arrays laid out as that problem says. Any thread may call it.
+Launch: TypeAlias = Callable[[tuple[Native, ...]], object]
+
+
+class Device(ABC):
+    """Somewhere to run. One object stands for one ordered queue of work, and is compared by identity."""
+
+    name: str
+    """What `device=` takes: "cpu", "opencl:0"."""
+
+    description: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.description}>"
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        """A new C-contiguous array."""
+
+    @abstractmethod
+    def upload(self, host: np.ndarray) -> Native:
+        """A copy of a dense array (C-contiguous under some order of its axes), with the same strides."""
+
+    @abstractmethod
+    def download(self, array: Native) -> np.ndarray:
+        """A host copy of a C-contiguous array."""
+
+    @abstractmethod
+    def may_overlap(self, first: Native, second: Native) -> bool:
+        """False only if two arrays certainly share no memory."""
+
+    @abstractmethod
+    def check(self, problem: Product, config: object) -> None:
+        """Raise if `product` would refuse, without compiling. `config` is None or what the caller gave."""
+
+    @abstractmethod
+    def product(self, problem: Product, config: object) -> Launch:
+        """Choose and compile the kernels for a problem that passed `check`."""
+
+    @abstractmethod
+    def sweep(self, problem: Sweep) -> Launch: ...
+
+    @abstractmethod
+    def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
+        """Snapshot each matrix of `b`, with its column sums, as one row of a new `(count, bytes)` uint8 array.
+
+        `batch` and `access` are as in a `Product`. The layout depends only on the device, the dtype, k and n.
+        """

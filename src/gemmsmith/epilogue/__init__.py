@@ -1,0 +1,1 @@
+"""The output stages, each written once over `values.Value`."""

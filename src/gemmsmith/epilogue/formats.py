@@ -1,0 +1,69 @@
+"""Between storage formats and the types that stages compute in.
+
+The 16-bit floats are converted with integer operations, so that they need nothing from a device.
+"""
+
+import math
+
+from gemmsmith.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT16, DType
+from gemmsmith.epilogue.values import Value, Varies, constant, minimum, named, select
+
+SIGN_BIT = -(1 << 31)
+_MAGNITUDE = (1 << 31) - 1
+_INFINITY_BITS = 0x7F800000
+_HALF_INFINITY_BITS = 0x7C00
+_HALF_REBIAS = 127 - 15 << 23
+_HALF_DROPPED_BITS = 23 - 10
+
+
+def storage(dtype: DType) -> DType:
+    """The type in which kernels load and store `dtype`."""
+    return UINT16 if dtype in (FLOAT16, BFLOAT16) else dtype
+
+
+def loaded(name: str, dtype: DType, varies: Varies) -> Value:
+    """An input as INT32, INT64 or FLOAT32."""
+    value = named(name, storage(dtype), varies)
+    if dtype.itemsize >= 4:
+        return value
+    if dtype == BFLOAT16:
+        return (value.to(INT32) << 16).bitcast(FLOAT32)
+    return _from_half(value.to(INT32)) if dtype == FLOAT16 else value.to(INT32)
+
+
+def stored(value: Value, dtype: DType) -> Value:
+    """A result in `storage(dtype)`. Floats round to nearest even; integers must fit."""
+    if dtype == BFLOAT16:
+        bits = value.bitcast(INT32)
+        value = select(value.equals(value), _drop_bits(bits, 16), 0x7FC0)
+    elif dtype == FLOAT16:
+        value = _to_half(value)
+    return value.to(storage(dtype))
+
+
+def _drop_bits(bits: Value, count: int) -> Value:
+    """Shift right, rounding to nearest even."""
+    return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _from_half(bits: Value) -> Value:
+    magnitude = bits & 0x7FFF
+    shifted = magnitude << _HALF_DROPPED_BITS
+    normal = select(magnitude >= _HALF_INFINITY_BITS, shifted | _INFINITY_BITS, shifted + _HALF_REBIAS)
+    subnormal = (magnitude.to(FLOAT32) * 2.0**-24).bitcast(INT32)
+    return (select(magnitude < 0x400, subnormal, normal) | ((bits << 16) & SIGN_BIT)).bitcast(FLOAT32)
+
+
+def _to_half(value: Value) -> Value:
+    bits = value.bitcast(INT32)
+    magnitude = bits & _MAGNITUDE
+    normal = minimum(_drop_bits(magnitude - _HALF_REBIAS, _HALF_DROPPED_BITS), _HALF_INFINITY_BITS)
+    # Floats next to 0.5 are spaced as half's subnormals are, so this addition does the rounding.
+    subnormal = (magnitude.bitcast(FLOAT32) + 0.5).bitcast(INT32) - 0x3F000000
+    finite = select(magnitude.bitcast(FLOAT32) < 2.0**-14, subnormal, normal)
+    return select(value.equals(value), finite, 0x7E00) | ((bits >> 16) & 0x8000)
+
+
+def usable_scale(scale: Value) -> Value:
+    """A scale, or NaN if it is not positive and finite. Scales on a device are checked only here."""
+    return select((scale > 0) & (scale < math.inf), scale, constant(math.nan, FLOAT32))

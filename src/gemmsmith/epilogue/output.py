@@ -1,0 +1,120 @@
+"""The chain of stages between a product of raw bytes and the stored result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOAT32, INT32, INT64, DType, limits
+from gemmsmith.epilogue.formats import stored, usable_scale
+from gemmsmith.epilogue.quantizers import quantize
+from gemmsmith.epilogue.rounding import ROUNDINGS, SATURATED, Scales
+from gemmsmith.epilogue.values import Value, Varies, clamp, constant, named, select, total
+
+Parameters = Mapping[str, Value]
+
+# However its bytes are signed or shifted, a sum of this many raw products fits in INT32.
+EXACT_DEPTH = 1 << 15
+
+
+class ActivationStage(Protocol):
+    def __call__(self, real: Value, parameters: Parameters) -> Value: ...
+
+
+def clamp_stage(real: Value, parameters: Parameters) -> Value:
+    """Compares, so that NaN passes through."""
+    low, high = parameters["low"], parameters["high"]
+    return select(real < low, low, select(real > high, high, real))
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Which stages run, and in which types.
+
+    A product kernel supplies the inputs `raw`, `row_sums`, `column_sums` and `depth`, all of `product_dtype`.
+    With INT32 the corrected product is known to fit, so these may have wrapped. With INT64 they must be exact,
+    which takes summing `raw` in pieces of at most EXACT_DEPTH.
+
+    The other inputs are parameters: `a_scale`, `a_zero_point`, `b_scale`, `b_zero_point`, and where they apply
+    `bias`, `out_scale`, `out_zero_point` and the activation's own.
+    """
+
+    product_dtype: DType
+    biased_dtype: DType  # holds the product plus an integer bias
+    out_dtype: DType
+    rounding: str | None = None  # for an 8-bit result
+    activation: ActivationStage | None = None
+
+    @property
+    def raw(self) -> Value:
+        return named("raw", self.product_dtype, Varies.BY_ELEMENT)
+
+    @property
+    def row_sums(self) -> Value:
+        return named("row_sums", self.product_dtype, Varies.BY_ROW)
+
+    @property
+    def column_sums(self) -> Value:
+        return named("column_sums", self.product_dtype, Varies.BY_COLUMN)
+
+    @property
+    def depth(self) -> Value:
+        return named("depth", self.product_dtype, Varies.NEVER)
+
+    @property
+    def needs_float64(self) -> bool:
+        return self.rounding is not None and ROUNDINGS[self.rounding].needs_float64
+
+    def apply(self, parameters: Parameters, a_shift: int, b_shift: int) -> Value:
+        """All stages, for a kernel that multiplied and summed `a + a_shift` and `b + b_shift`."""
+        za = (parameters["a_zero_point"] + a_shift).to(self.product_dtype)
+        zb = (parameters["b_zero_point"] + b_shift).to(self.product_dtype)
+        terms = [self.raw, -zb * self.row_sums, za * (zb * self.depth - self.column_sums)]
+        return self.finish(terms, parameters)
+
+    def finish(self, terms: list[Value], parameters: Parameters) -> Value:
+        """The stages after the zero points, for an accumulator that is the sum of `terms`."""
+        bias = parameters.get("bias")
+        if bias is not None and bias.dtype != FLOAT32:
+            acc, bias = self._add_integer_bias(terms, bias), None
+        else:
+            acc = total(terms)
+        if self.out_dtype in ACCUMULATORS:
+            return stored(acc, self.out_dtype)
+        a_scale, b_scale = usable_scale(parameters["a_scale"]), usable_scale(parameters["b_scale"])
+        if self.out_dtype in BYTES and bias is None and self.activation in (None, clamp_stage):
+            scales = Scales(a_scale, b_scale, parameters["out_scale"])
+            return stored(self._requantize(acc, scales, parameters), self.out_dtype)
+        real = acc.to(FLOAT32) * (a_scale * b_scale)
+        if bias is not None:
+            real += bias
+        if self.activation is not None:
+            real = self.activation(real, parameters)
+        if self.out_dtype in BYTES:
+            real = quantize(real, parameters["out_scale"], parameters["out_zero_point"], self.out_dtype)
+        return stored(real, self.out_dtype)
+
+    def _add_integer_bias(self, terms: list[Value], bias: Value) -> Value:
+        if self.biased_dtype == self.product_dtype:
+            return total([*terms, bias.to(self.biased_dtype)])
+        return total(terms).to(self.biased_dtype) + bias.to(self.biased_dtype)
+
+    def _requantize(self, acc: Value, scales: Scales, parameters: Parameters) -> Value:
+        assert self.rounding is not None
+        rounding, zero_point = ROUNDINGS[self.rounding], parameters["out_zero_point"]
+        least, greatest = limits(self.out_dtype)
+
+        def bound(limit: str, default: int) -> Value:
+            if self.activation is None:
+                return constant(default, INT32) - zero_point
+            steps = clamp(parameters[limit] / scales.out, -SATURATED, SATURATED)
+            placed = clamp(rounding.place_bound(steps, zero_point), least, greatest)
+            return select(scales.usable, placed, default) - zero_point  # NaN passes through a clamp
+
+        return rounding.scale(acc, scales, bound("low", least), bound("high", greatest)) + zero_point
+
+
+def exceeds_int32(acc: Value) -> Value:
+    """1 where an INT64 does not fit in INT32, else 0."""
+    return select(acc.to(INT32).to(INT64).equals(acc), constant(0, INT32), 1)
