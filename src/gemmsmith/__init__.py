@@ -1,1 +1,36 @@
-"""Exact 8-bit batched matrix multiplication."""
+"""Exact 8-bit batched matrix multiplication, with the same bits on every CPU and GPU."""
+
+from gemmsmith import activations
+from gemmsmith.api.finish import finish
+from gemmsmith.api.matmul import Plan, matmul, validate
+from gemmsmith.api.operands import PackedRhs, pack_rhs
+from gemmsmith.api.quantize import quantize
+from gemmsmith.api.quantized import Quantized, Requantize
+from gemmsmith.api.sites import devices
+from gemmsmith.api.transfer import to_device, to_numpy
+from gemmsmith.backend import Device
+from gemmsmith.epilogue import rounding as _rounding
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.blocks import Blocks
+
+ROUNDINGS = tuple(_rounding.ROUNDINGS)
+
+__all__ = [
+    "ROUNDINGS",
+    "Blocks",
+    "Device",
+    "DeviceError",
+    "PackedRhs",
+    "Plan",
+    "Quantized",
+    "Requantize",
+    "activations",
+    "devices",
+    "finish",
+    "matmul",
+    "pack_rhs",
+    "quantize",
+    "to_device",
+    "to_numpy",
+    "validate",
+]

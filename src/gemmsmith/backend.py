@@ -25,6 +25,10 @@ class Device(ABC):
     """What `device=` takes: "cpu", "opencl:0"."""
 
     description: str
+    is_gpu: bool
+
+    place: object
+    """Where its arrays say that they live: None for host memory, else their queue."""
 
     def __str__(self) -> str:
         return self.name
@@ -42,15 +46,15 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, host: np.ndarray) -> Native:
-        """A copy of a dense array (C-contiguous under some order of its axes), with the same strides."""
+        """A dense host array (C-contiguous under some order of its axes) on this device, with its strides."""
 
     @abstractmethod
     def download(self, array: Native) -> np.ndarray:
-        """A host copy of a C-contiguous array."""
+        """An array in host memory."""
 
     @abstractmethod
-    def may_overlap(self, first: Native, second: Native) -> bool:
-        """False only if two arrays certainly share no memory."""
+    def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
+        """False only if `out` certainly shares no memory with any of a launch's other arrays."""
 
     @abstractmethod
     def check(self, problem: Product, config: object) -> None:

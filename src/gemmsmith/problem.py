@@ -77,7 +77,7 @@ class Product:
 
     def result(self, a_shift: int = 0, b_shift: int = 0) -> Value:
         """The expression to store, for a kernel that multiplies `a + a_shift` by `b + b_shift`."""
-        parameters = {access.name: read(access) for access in self.inputs}
+        parameters = {access.name: element_of(access) for access in self.inputs}
         return self.epilogue.apply(parameters, a_shift, b_shift)
 
     def transposed(self) -> Product:
@@ -124,7 +124,7 @@ class Sweep:
         return prod(self.batch)
 
 
-def read(access: Access) -> Value:
+def element_of(access: Access) -> Value:
     """The input that stands for an array's element in an expression."""
     return loaded(access.name, access.dtype, access.varies)
 

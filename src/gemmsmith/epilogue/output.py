@@ -10,7 +10,7 @@ from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOAT32, INT32, INT64, DType, 
 from gemmsmith.epilogue.formats import stored, usable_scale
 from gemmsmith.epilogue.quantizers import quantize
 from gemmsmith.epilogue.rounding import ROUNDINGS, SATURATED, Scales
-from gemmsmith.epilogue.values import Value, Varies, clamp, constant, named, select, total
+from gemmsmith.epilogue.values import Value, Varies, clamp, constant, maximum, minimum, named, select, total
 
 Parameters = Mapping[str, Value]
 
@@ -71,7 +71,7 @@ class Epilogue:
         za = (parameters["a_zero_point"] + a_shift).to(self.product_dtype)
         zb = (parameters["b_zero_point"] + b_shift).to(self.product_dtype)
         terms = [self.raw, -zb * self.row_sums, za * (zb * self.depth - self.column_sums)]
-        return self.finish(terms, parameters)
+        return stored(self.finish(terms, parameters), self.out_dtype)
 
     def finish(self, terms: list[Value], parameters: Parameters) -> Value:
         """The stages after the zero points, for an accumulator that is the sum of `terms`."""
@@ -81,11 +81,11 @@ class Epilogue:
         else:
             acc = total(terms)
         if self.out_dtype in ACCUMULATORS:
-            return stored(acc, self.out_dtype)
+            return acc
         a_scale, b_scale = usable_scale(parameters["a_scale"]), usable_scale(parameters["b_scale"])
         if self.out_dtype in BYTES and bias is None and self.activation in (None, clamp_stage):
             scales = Scales(a_scale, b_scale, parameters["out_scale"])
-            return stored(self._requantize(acc, scales, parameters), self.out_dtype)
+            return self._requantize(acc, scales, parameters)
         real = acc.to(FLOAT32) * (a_scale * b_scale)
         if bias is not None:
             real += bias
@@ -93,7 +93,7 @@ class Epilogue:
             real = self.activation(real, parameters)
         if self.out_dtype in BYTES:
             real = quantize(real, parameters["out_scale"], parameters["out_zero_point"], self.out_dtype)
-        return stored(real, self.out_dtype)
+        return real
 
     def _add_integer_bias(self, terms: list[Value], bias: Value) -> Value:
         if self.biased_dtype == self.product_dtype:
@@ -115,6 +115,15 @@ class Epilogue:
         return rounding.scale(acc, scales, bound("low", least), bound("high", greatest)) + zero_point
 
 
-def exceeds_int32(acc: Value) -> Value:
-    """1 where an INT64 does not fit in INT32, else 0."""
-    return select(acc.to(INT32).to(INT64).equals(acc), constant(0, INT32), 1)
+def saturating_sum(acc: Value, bias: Value) -> Value:
+    """For a caller's own INT64 accumulators, which no bound keeps from the ends of the range."""
+    (least, greatest), bias = limits(INT64), bias.to(INT64)
+    return clamp(acc, least - minimum(bias, 0), greatest - maximum(bias, 0)) + bias
+
+
+def overflows(acc: Value, bias: Value, dtype: DType) -> Value:
+    """1 where the exact `acc + bias` does not fit in `dtype`, else 0."""
+    acc = acc.to(INT64)
+    result = saturating_sum(acc, bias)
+    fits = (result - bias.to(INT64)).equals(acc) & result.to(dtype).to(INT64).equals(result)
+    return select(fits, constant(0, INT32), 1)

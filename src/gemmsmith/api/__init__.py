@@ -1,0 +1,1 @@
+"""The public interface: operands in, a problem to a backend, a result out."""

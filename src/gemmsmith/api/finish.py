@@ -1,0 +1,76 @@
+"""The epilogue alone, on accumulators that the caller already has."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gemmsmith.activations import Activation
+from gemmsmith.api.quantized import Quantized, Requantize, assemble
+from gemmsmith.api.results import ResultKeywords, read_keywords
+from gemmsmith.api.sites import locate, read, to_host
+from gemmsmith.api.sweeps import Inputs, computed_like, maxima
+from gemmsmith.arrays import Array
+from gemmsmith.backend import Device, Native
+from gemmsmith.dtypes import ACCUMULATORS, FLOAT32, INT32, INT64, DType
+from gemmsmith.epilogue.output import Epilogue, overflows, saturating_sum
+from gemmsmith.epilogue.values import Value, constant
+from gemmsmith.layout import broadcasts
+from gemmsmith.parameters import Parameters, read_scale
+
+
+def finish(
+    acc: Array,
+    *,
+    scale: Array = 1.0,
+    bias: Array = None,
+    activation: str | Activation | None = None,
+    out_dtype: object = None,
+    requantize: Requantize | None = None,
+) -> Array | Quantized:
+    """What `matmul` does after the product. `scale` stands for `sa * sb`, and broadcasts as the bias does."""
+    native, layout = read(acc, "acc")
+    if layout.element not in ACCUMULATORS:
+        raise TypeError(f"acc is {layout.dtype}; convert it to int32 or int64")
+    fields, *others = read_keywords(bias, activation, out_dtype, requantize)
+    keywords = ResultKeywords(*fields)
+    dtype = keywords.checked_dtype(layout.shape, FLOAT32)
+    scale = read_scale(scale, "scale")
+    if not broadcasts(scale.shape, layout.shape):
+        raise ValueError(f"scale has shape {scale.shape}, which does not broadcast to acc's {layout.shape}")
+    if dtype in ACCUMULATORS and not (isinstance(scale, np.ndarray) and (scale == 1).all()):
+        raise ValueError(f"an {dtype} result cannot take a scale; leave it out, or ask for a float result")
+
+    scaling = Parameters({"a_scale": scale})
+    layouts = scaling.spec.layouts | keywords.layouts
+    site = locate(None, {"acc": layout}, layouts)
+    arrays = (array for each in (scaling, *others) for array in each.on(site.device))
+    inputs = {"acc": site.fetch(native, layout), **dict(zip(layouts, arrays, strict=True))}
+    if dtype in ACCUMULATORS and ("bias" in inputs or dtype.itemsize < layout.dtype.itemsize):
+        check_fit(site.device, layout.shape, inputs, dtype)
+    epilogue = keywords.epilogue(layout.element, INT64, dtype)
+    result = site.kind.export(computed_like(site, layout, dtype, inputs, _finished, epilogue))
+    return result if requantize is None else assemble(result, requantize.parameters)
+
+
+def check_fit(device: Device, shape: tuple[int, ...], inputs: dict[str, Native], dtype: DType) -> None:
+    """Raise unless each `acc + bias` fits in `dtype`. This waits for the device."""
+    (flag,) = maxima(device, shape, (), 1, inputs, _overflows, dtype)
+    if not device.download(flag):
+        return
+    terms = np.broadcast_arrays(*(to_host(inputs[name]) for name in ("acc", "bias") if name in inputs))
+    furthest = np.argmax(abs(sum(term.astype(np.float64) for term in terms) + 0.5))
+    worst = sum(int(term.flat[furthest]) for term in terms)
+    mend = 'out_dtype="int64"' if dtype == INT32 else "a float out_dtype"
+    raise OverflowError(f"the result holds {worst}, which does not fit in {dtype}; pass {mend}")
+
+
+def _overflows(inputs: Inputs, dtype: DType) -> tuple[Value, ...]:
+    return (overflows(inputs["acc"], inputs.get("bias", constant(0, INT32)), dtype),)
+
+
+def _finished(inputs: Inputs, epilogue: Epilogue) -> tuple[Value, ...]:
+    parameters = {**inputs, "b_scale": constant(1, FLOAT32)}
+    acc = parameters.pop("acc")
+    if acc.dtype == INT64 and "bias" in parameters and parameters["bias"].dtype == INT32:
+        acc = saturating_sum(acc, parameters.pop("bias"))
+    return (epilogue.finish([acc], parameters),)

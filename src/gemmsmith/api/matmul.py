@@ -1,0 +1,117 @@
+"""The product, as a function and as a plan."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.activations import Activation
+from gemmsmith.api.operands import PackedRhs, read_operand
+from gemmsmith.api.quantized import Quantized, Requantize, assemble
+from gemmsmith.api.results import read_keywords
+from gemmsmith.api.route import Route, find_route
+from gemmsmith.arrays import Array, inspect
+from gemmsmith.backend import Native
+from gemmsmith.parameters import Parameters
+
+
+def _bind(
+    a: Array | Quantized,
+    b: Array | Quantized | PackedRhs,
+    bias: Array = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: str | Activation | None = None,
+    out_dtype: object = None,
+    requantize: Requantize | None = None,
+    accumulator: object = None,
+    out: Array = None,
+    device: object = None,
+    config: object = None,
+) -> tuple[Route, Native, Native, Native, tuple[Parameters, ...]]:
+    """Check a call. Returns its route, the data of a, b and out, and the parameters in the route's order."""
+    a, a_parameters, a_fields = read_operand(a, "a")
+    b, b_parameters, b_fields = read_operand(b, "b")
+    fields, added, scaling, activating = read_keywords(bias, activation, out_dtype, requantize)
+    out_signature = None
+    if out is not None:
+        if isinstance(out, Quantized | np.generic):
+            raise TypeError(f"out is a {type(out).__name__}; pass an array, such as a Quantized's .data")
+        out, out_signature = inspect(out, "out")
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ValueError("out is read-only; pass a writable array")
+    route = find_route(a_fields, b_fields, fields, out_signature, device, config)
+    if alpha != 1.0 or beta != 1.0:
+        raise ValueError(f"alpha is {alpha} and beta is {beta}, but 8-bit products take neither; use the scales")
+    if accumulator is not None:
+        raise ValueError(f"accumulator is {accumulator!r}, but 8-bit products always sum exactly; leave it out")
+    return route, a, b, out, (a_parameters, b_parameters, added, scaling, activating)
+
+
+def matmul(
+    a: Array | Quantized,
+    b: Array | Quantized | PackedRhs,
+    *,
+    bias: Array = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    activation: str | Activation | None = None,
+    out_dtype: object = None,
+    requantize: Requantize | None = None,
+    accumulator: object = None,
+    out: Array = None,
+    device: object = None,
+    config: object = None,
+) -> Any:
+    """The exact product of 8-bit operands, shaped as by `numpy.matmul`, with a fused epilogue.
+
+    Plain operands give int32 and `Quantized` ones float32, unless `out_dtype` says otherwise.
+    With `requantize` the result is a `Quantized`, and `out` is its data.
+    """
+    route, a, b, target, (of_a, of_b, added, scaling, activating) = _bind(
+        a, b, bias, alpha, beta, activation, out_dtype, requantize, accumulator, out, device, config
+    )
+    on = route.device
+    if on.place is None:
+        arrays = (a, b, *of_a.arrays, *of_b.arrays, *added.arrays, *scaling.arrays, *activating.arrays)
+    else:
+        arrays = (a, b, *of_a.on(on), *of_b.on(on), *added.on(on), *scaling.arrays, *activating.arrays)
+    result = route.run(arrays, of_a.reach * of_b.reach, added.reach, target)
+    if route.out is None:
+        out = result if route.delivers_as_is else route.site.deliver(result)
+    else:
+        if result is not target:
+            target[...] = on.download(result)
+        route.out.kind.note_write(out)
+    return out if requantize is None else assemble(out, scaling)
+
+
+def _check_keywords(keywords: dict[str, Any]) -> None:
+    if unknown := keywords.keys() - (matmul.__kwdefaults__ or {}).keys():
+        raise TypeError(f"matmul has no keyword {min(unknown)!r}")
+
+
+def validate(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any) -> None:
+    """Raise what `matmul`'s checks would, without compiling or running anything."""
+    _check_keywords(keywords)
+    _bind(a, b, **keywords)
+
+
+class Plan:
+    """A `matmul` call that is checked and compiled ahead. It takes `matmul`'s keywords and keeps no array."""
+
+    def __init__(self, a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any):
+        _check_keywords(keywords)
+        route, _, _, _, (of_a, of_b, added, _, _) = _bind(a, b, **keywords)
+        route.prepare(of_a.reach * of_b.reach, added.reach, route.writes_out)
+        self._needs_bias = keywords.get("bias") is not None
+        self._keywords = {name: value for name, value in keywords.items() if name not in ("bias", "out")}
+
+    def __call__(
+        self, a: Array | Quantized, b: Array | Quantized | PackedRhs, bias: Array = None, out: Array = None
+    ) -> Any:
+        """Read the operands afresh, and plan again if their shapes, strides or dtypes have changed."""
+        if bias is None and self._needs_bias:
+            raise ValueError("this plan was made with a bias, and does not keep it; pass bias= on each call")
+        return matmul(a, b, bias=bias, out=out, **self._keywords)

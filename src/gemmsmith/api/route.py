@@ -1,0 +1,154 @@
+"""From the signature of a call to the kernels that serve it. All of a product's checks are here."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.api.finish import check_fit
+from gemmsmith.api.operands import Operand
+from gemmsmith.api.results import ResultKeywords, prefixed
+from gemmsmith.api.sites import locate
+from gemmsmith.api.sweeps import access, copy_into
+from gemmsmith.arrays import NUMPY, Signature
+from gemmsmith.backend import Launch, Native
+from gemmsmith.dtypes import FLOAT32, INT32, INT64, DType, limits
+from gemmsmith.layout import Layout
+from gemmsmith.problem import Access, Product, merge_axes
+
+_INT32_MAX = limits(INT32)[1]
+_MAX_FOLDED_ROWS = 1 << 30
+
+
+class Route:
+    """One kind of call, checked and ready to run. It holds no operand."""
+
+    def __init__(
+        self, a: Operand, b: Operand, keywords: ResultKeywords, out: Layout | None, device: object, config: object
+    ):
+        a.check("a")
+        b.check("b")
+        self.a, self.b, self.keywords, self.out, self.config = a, b, keywords, out, config
+        self._measure(a.layout.shape, b.layout.shape)
+        self.dtype = keywords.checked_dtype(self.shape, FLOAT32 if a.is_quantized or b.is_quantized else INT32)
+        self.parameters = prefixed("a_", a.spec) | prefixed("b_", b.spec) | keywords.layouts
+        if out is not None:
+            self._check_out(out)
+        others = self.parameters | ({} if out is None else {"out": out})
+        self.site = site = locate(device, {"a": a.layout, "b": b.layout}, others, b.packed_for)
+        self.device = site.device
+        self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
+        self.writes_out = out is not None and not site.moves(out)
+        self.delivers_as_is = site.kind is NUMPY if self.device.place is None else not site.kind.on_host
+        self._launches: dict[tuple[bool, bool, bool], Launch] = {}
+        self.device.check(self._problem(False, False, self.writes_out), config)
+
+    def _measure(self, a: tuple[int, ...], b: tuple[int, ...]) -> None:
+        self.m, self.k = (1, *a)[-2:]
+        depth, self.n = b[-2:] if len(b) > 1 else (b[0], 1)
+        if depth != self.k:
+            raise ValueError(
+                f"a has shape {a} and b has shape {b}: a's {self.k} columns do not match b's {depth} rows; "
+                "pass b.mT for weights that are stored as (N, K)"
+            )
+        try:
+            self.batch = np.broadcast_shapes(a[:-2], b[:-2])
+        except ValueError:
+            raise ValueError(
+                f"a has shape {a} and b has shape {b}: their batch axes do not broadcast; make each equal, or 1"
+            ) from None
+        self.has_rows, self.has_columns = len(a) > 1, len(b) > 1
+        self.shape = self.batch + (self.m,) * self.has_rows + (self.n,) * self.has_columns
+
+    def _check_out(self, out: Layout) -> None:
+        if out.shape != self.shape:
+            raise ValueError(f"out has shape {out.shape}; pass an array of the result's shape, {self.shape}")
+        if out.element != self.dtype:
+            raise TypeError(f"out is {out.dtype}, but the result is {self.dtype}; change out or out_dtype")
+        if out.may_repeat_elements():
+            raise ValueError(f"out overlaps itself (strides {out.strides}); pass an array with distinct elements")
+
+    def _over_result(self, name: str, layout: Layout) -> Access:
+        """For an array that broadcasts to the result, which lacks the axis that a 1-D operand lacks."""
+        each = access(name, layout, len(self.shape))
+        batch, rest = each.strides[: len(self.batch)], list(each.strides[len(self.batch) :])
+        column = rest.pop() if self.has_columns else 0
+        return replace(each, strides=(*batch, rest.pop() if self.has_rows else 0, column))
+
+    def _problem(self, wide_product: bool, wide_sum: bool, into_out: bool) -> Product:
+        dtype = self._stored_dtype(wide_sum)
+        rank = len(self.batch) + 2
+        fresh = Layout(self.shape, (0,) * len(self.shape), dtype, NUMPY, self.device.place).densified()
+        out = self._over_result("out", self.out if self.out and into_out else fresh)
+        a = access("a", self.site.fetched(self.a.layout), rank)
+        b = access("b", self.site.fetched(self.b.layout), rank)
+        if not self.has_columns:
+            b = b.transposed()
+        inputs = [
+            self._over_result(name, layout) if name == "bias" else access(name, layout, rank)
+            for name, layout in self.parameters.items()
+        ]
+        batch, m, (out, a, b, *inputs) = _fold(self.batch, self.m, [out, a, b, *inputs])
+        epilogue = self.keywords.epilogue(INT64 if wide_product else INT32, INT64 if wide_sum else INT32, dtype)
+        offsets = self.a.spec.nonzero, self.b.spec.nonzero
+        is_packed = self.b.packed_for is not None
+        return Product(batch, m, self.n, self.k, out, a, b, tuple(inputs), epilogue, is_packed, *offsets)
+
+    def _stored_dtype(self, wide_sum: bool) -> DType:
+        """An int32 result that the bounds cannot clear is computed wide, and then checked."""
+        return INT64 if wide_sum and self.dtype == INT32 else self.dtype
+
+    def prepare(self, term_reach: int, bias_reach: int, into_out: bool) -> tuple[Launch, bool]:
+        """The launch for terms and a bias of at most these magnitudes, and whether its result needs a check."""
+        bound = term_reach * self.k
+        wide_sum = bound + bias_reach > _INT32_MAX
+        needs_check = wide_sum and self.dtype == INT32
+        key = bound > _INT32_MAX, wide_sum, into_out and not needs_check
+        if key not in self._launches:
+            is_empty = 0 in self.shape
+            self._launches[key] = len if is_empty else self.device.product(self._problem(*key), self.config)
+        return self._launches[key], needs_check
+
+    def run(self, arrays: tuple[Native, ...], term_reach: int, bias_reach: int, out: Native | None) -> Native:
+        """Compute from `(a, b, *parameters)`. Returns the result on the device, which may be `out` itself."""
+        device = self.device
+        if self.moves_operands:
+            a, b, *parameters = arrays
+            arrays = (self.site.fetch(a, self.a.layout), self.site.fetch(b, self.b.layout), *parameters)
+        into_out = self.writes_out and not device.may_overlap(out, arrays)
+        launch, needs_check = self.prepare(term_reach, bias_reach, into_out)
+        if needs_check:
+            wide = device.empty(self.shape, INT64)
+            launch((wide, *arrays))
+            check_fit(device, self.shape, {"acc": wide}, INT32)
+            return copy_into(device, out if self.writes_out else device.empty(self.shape, INT32), wide)
+        result = out if into_out else device.empty(self.shape, self.dtype)
+        launch((result, *arrays))
+        return copy_into(device, out, result) if self.writes_out and not into_out else result
+
+
+def _fold(batch: tuple[int, ...], m: int, accesses: list[Access]) -> tuple[tuple[int, ...], int, list[Access]]:
+    """Merge batch axes, and turn the last into more rows where all its matrices share `b`."""
+    sizes, steps = merge_axes(batch, [each.strides[:-2] for each in accesses])
+    strides = [[*own, *each.strides[-2:]] for own, each in zip(steps, accesses, strict=True)]
+    by_name = {each.name: own for each, own in zip(accesses, strides, strict=True)}
+    b = by_name.pop("b")
+    foldable = sizes and b[-3] == 0 and m * sizes[-1] <= _MAX_FOLDED_ROWS
+    if foldable and (m == 1 or all(own[-3] == m * own[-2] for own in by_name.values())):
+        for own in by_name.values():
+            del own[-2 if m == 1 else -3]
+        del b[-3]
+        sizes, m = sizes[:-1], m * sizes[-1]
+    lead = () if sizes else (0,)
+    return sizes or (1,), m, [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)]
+
+
+@lru_cache(maxsize=1024)
+def find_route(
+    a: tuple[Any, ...], b: tuple[Any, ...], keywords: tuple[Any, ...], out: Signature | None, device: Any, config: Any
+) -> Route:
+    layout = None if out is None else Layout(*out)
+    return Route(Operand(*a), Operand(*b), ResultKeywords(*keywords), layout, device, config)

@@ -1,0 +1,126 @@
+"""Finding the device for a call, and moving host arrays there and back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.arrays import Array, Kind, inspect
+from gemmsmith.backend import Device, Native
+from gemmsmith.errors import DeviceError
+from gemmsmith.layout import Layout, laid_out
+
+# Backends are imported on first use: each takes longer to load than the rest of the package.
+
+
+@cache
+def _cpu() -> Device:
+    from gemmsmith.cpu import CpuDevice
+
+    return CpuDevice()
+
+
+def _opencl_devices() -> tuple[Device, ...]:
+    from gemmsmith.opencl import default_devices
+
+    return default_devices()
+
+
+def device_at(place: Any) -> Device:
+    if place is None:
+        return _cpu()
+    from gemmsmith.opencl import device_of_queue
+
+    return device_of_queue(place)
+
+
+def devices() -> list[Device]:
+    """The CPU, then each OpenCL device, GPUs first."""
+    return [_cpu(), *_opencl_devices()]
+
+
+def find_device(given: object) -> Device:
+    if isinstance(given, Device):
+        return given
+    if type(given).__name__ == "CommandQueue":
+        return device_at(given)
+    if not isinstance(given, str):
+        raise TypeError(f"device is {given!r}; pass a name, an entry of gs.devices() or a PyOpenCL queue")
+    if given == "cpu":
+        return _cpu()
+    found = devices()
+    for device in found:
+        if device.name in (given, f"{given}:0"):
+            return device
+    hint = "install an OpenCL driver, or " if re.fullmatch("opencl(:0)?", given) else ""
+    raise DeviceError(f"there is no device {given!r}; {hint}use one of {', '.join(map(str, found))}")
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a call runs, and the kind of array that its caller gets back."""
+
+    device: Device
+    kind: Kind
+
+    def moves(self, layout: Layout) -> bool:
+        """Whether kernels must work on a copy of such an array."""
+        return layout.place != self.device.place or not layout.is_addressable
+
+    def fetched(self, layout: Layout) -> Layout:
+        """The layout of what `fetch` returns."""
+        return layout.without_repeats().densified() if self.moves(layout) else layout
+
+    def fetch(self, native: Native, layout: Layout) -> Native:
+        return self.device.upload(laid_out(native, self.fetched(layout))) if self.moves(layout) else native
+
+    def collect(self, result: Native) -> Native:
+        """A new array from the device, moved to where the caller's kind lives."""
+        return self.device.download(result) if self.kind.on_host else result
+
+    def deliver(self, result: Native) -> Array:
+        return self.kind.export(self.collect(result))
+
+
+def locate(
+    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Device | None = None
+) -> Site:
+    """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
+    queues = {name: each.place for name, each in {**operands, **others}.items() if each.place is not None}
+    device = device_at(next(iter(queues.values()))) if queues else packed
+    if isinstance(given, str) and device is not None and given in (device.name, device.name.partition(":")[0]):
+        given = device
+    if given is not None or device is None:
+        device = find_device("cpu" if given is None else given)
+    for name, queue in queues.items():
+        if queue != device.place:
+            other = device_at(queue)
+            if other.name == device.name:
+                raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
+            raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
+    if packed is not None and packed is not device:
+        raise ValueError(f"b was packed for {packed}, but the call runs on {device}; pack it for that device")
+    if given is None and packed is None:
+        for name, layout in operands.items():
+            if layout.place != device.place:
+                raise ValueError(
+                    f"{name} is on the host, but {next(iter(queues))} is on {device}; "
+                    f"move it with gs.to_device, or pass device={device.name!r}"
+                )
+    return Site(device, next(iter(operands.values())).kind)
+
+
+def read(array: Array, argument: str) -> tuple[Native, Layout]:
+    native, signature = inspect(array, argument)
+    return native, Layout(*signature)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """A view of a host array, or a copy of one on a device."""
+    native, layout = read(array, "x")
+    return device_at(layout.place).download(native)

@@ -1,0 +1,158 @@
+"""The kinds of array that callers bring, and how each is seen by a backend without a copy.
+
+No array library is imported here: one that the caller has not imported cannot have made the array.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gemmsmith.backend import Native
+from gemmsmith.dtypes import BFLOAT16, INT16, DType
+from gemmsmith.errors import DeviceError
+
+Array: TypeAlias = Any
+
+
+class Kind:
+    """An array library. This base class is NumPy's."""
+
+    on_host = True
+
+    def native(self, array: Array, argument: str) -> Native:
+        """A view that a backend can use."""
+        if isinstance(array, np.ma.MaskedArray):
+            raise TypeError(f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)")
+        return np.asarray(array)
+
+    def export(self, native: Native) -> Array:
+        return native
+
+    def place(self, native: Native) -> object:
+        return None
+
+    def transposed(self, array: Array) -> Array:
+        return array.mT
+
+    def note_write(self, array: Array) -> None:
+        """Tell the library that a kernel has changed `array`."""
+
+
+class _Torch(Kind):
+    def native(self, array: Array, argument: str) -> Native:
+        torch = sys.modules["torch"]
+        if array.requires_grad:
+            if torch.is_grad_enabled():
+                raise ValueError(
+                    f"{argument} requires grad, but gemmsmith computes no gradients; "
+                    f"pass {argument}.detach() or call under torch.no_grad()"
+                )
+            array = array.detach()
+        if not array.is_cpu:
+            raise DeviceError(f"{argument} is on {array.device}, which has no backend; pass {argument}.cpu()")
+        if array.dtype is torch.bfloat16:
+            return array.view(torch.int16).numpy().view(BFLOAT16)
+        try:
+            return array.numpy()
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
+
+    def export(self, native: Native) -> Array:
+        torch = sys.modules["torch"]
+        if native.dtype == BFLOAT16:
+            return torch.from_numpy(native.view(INT16)).view(torch.bfloat16)
+        return torch.from_numpy(native)
+
+    def note_write(self, array: Array) -> None:
+        # Autograd must learn of it, or a backward pass would silently use the new values.
+        if not array.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+class _PyOpenCL(Kind):
+    on_host = False
+
+    def native(self, array: Array, argument: str) -> Native:
+        if array.queue is None:
+            raise ValueError(f"{argument} has no queue; pass {argument}.with_queue(queue)")
+        size = array.dtype.itemsize
+        if size > 1 and (not array.dtype.isnative or any(x % size for x in (array.offset, *array.strides))):
+            raise ValueError(f"{argument} is unaligned or byte-swapped, which a device cannot read; copy it")
+        return array
+
+    def place(self, native: Native) -> object:
+        return native.queue
+
+    def transposed(self, array: Array) -> Array:
+        *batch, rows, columns = range(array.ndim)
+        return array.transpose((*batch, columns, rows))
+
+
+@dataclass(frozen=True)
+class _DLPack(Kind):
+    from_dlpack: Callable[[Native], Array]
+
+    def native(self, array: Array, argument: str) -> Native:
+        try:
+            return np.from_dlpack(array)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{argument} cannot be read through DLPack as a host array: {error}") from None
+
+    def export(self, native: Native) -> Array:
+        return self.from_dlpack(native)
+
+    def transposed(self, array: Array) -> Array:
+        return self.export(np.from_dlpack(array).mT)
+
+
+NUMPY = Kind()
+
+# (module, class) -> kind
+REGISTRY: dict[tuple[str, str], Kind] = {
+    ("numpy", "ndarray"): NUMPY,
+    ("numpy", "generic"): NUMPY,
+    ("torch", "Tensor"): _Torch(),
+    ("pyopencl.array", "Array"): _PyOpenCL(),
+}
+_kinds_by_type: dict[type, Kind] = {}
+
+
+def find_kind(array: object) -> Kind | None:
+    if kind := _kinds_by_type.get(type(array)):
+        return kind
+    for (module, name), kind in REGISTRY.items():
+        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+            return _kinds_by_type.setdefault(type(array), kind)
+    if not hasattr(array, "__dlpack__"):
+        return None
+    if hasattr(array, "__array_namespace__"):
+        return _DLPack(array.__array_namespace__().from_dlpack)
+    library = sys.modules.get(type(array).__module__.partition(".")[0])
+    return _DLPack(getattr(library, "from_dlpack", np.from_dlpack))
+
+
+# All that a plan depends on: shape, strides in bytes, dtype, kind and place. A bare tuple is the cheapest key.
+Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType, Kind, object]
+
+
+def inspect(array: Array, argument: str) -> tuple[Native, Signature]:
+    if type(array) is np.ndarray:
+        return array, (array.shape, array.strides, array.dtype, NUMPY, None)
+    kind = find_kind(array)
+    if kind is None:
+        raise TypeError(
+            f"{argument} is a {type(array).__name__}; "
+            "pass a NumPy array, a torch tensor, a PyOpenCL array or a DLPack producer"
+        )
+    native = kind.native(array, argument)
+    return native, (native.shape, native.strides, native.dtype, kind, kind.place(native))
+
+
+def transposed(array: Array) -> Array:
+    """A view with the last two axes swapped."""
+    return (find_kind(array) or NUMPY).transposed(array)

@@ -1,0 +1,100 @@
+"""The CPU as a device."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from gemmsmith.backend import Device, Launch
+from gemmsmith.cpu import schedule
+from gemmsmith.cpu.jit import addresses, host_target
+from gemmsmith.cpu.schedule import Job, ceil_div
+from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
+from gemmsmith.kernels.cpu.microkernel import Tiles, microkernels
+from gemmsmith.kernels.cpu.panels import packed_size
+from gemmsmith.kernels.cpu.target import Target
+from gemmsmith.kernels.cpu.task import NOTES_BYTES
+from gemmsmith.problem import Access, Product, Sweep
+
+
+@cache
+def _microkernel_table(tiles: Tiles) -> ctypes.Array[ctypes.c_int64]:
+    found = addresses(microkernels(tiles), tiles.target, tuple(tiles.names))
+    return (ctypes.c_int64 * len(found))(*found)
+
+
+class CpuDevice(Device):
+    """This machine's cores. A `target` other than the host's must be one that the host can run."""
+
+    name, is_gpu, place = "cpu", False, None
+    empty = staticmethod(np.empty)  # type: ignore[assignment]
+
+    def __init__(self, target: Target | None = None):
+        self.target = target or host_target()
+        dot = "bytes" if self.target.dot.ways == 4 else "int16"
+        self.description = (
+            f"{self.target.cpu}, {thread_count()} threads, {8 * self.target.vector_bytes}-bit dot products of {dot}"
+        )
+
+    def synchronize(self) -> None:
+        """Calls on the CPU have finished when they return."""
+
+    def upload(self, host: np.ndarray) -> np.ndarray:
+        return host
+
+    def download(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def may_overlap(self, out: np.ndarray, arrays: tuple[np.ndarray, ...]) -> bool:
+        return any([np.may_share_memory(out, array) for array in arrays if array.shape])  # noqa: C419 (quicker)
+
+    def check(self, problem: Product, config: object) -> None:
+        schedule.check(problem, self.target, config)
+
+    def product(self, problem: Product, config: object) -> Launch:
+        if not schedule.wants_transposing(problem):
+            return self._launch(schedule.product_job(problem, self.target, config))
+        launch = self._launch(schedule.product_job(problem.transposed(), self.target, config))
+        return lambda arrays: launch((arrays[0], arrays[2], arrays[1], *arrays[3:]))
+
+    def sweep(self, problem: Sweep) -> Launch:
+        return self._launch(schedule.sweep_job(problem, self.target))
+
+    def pack(self, b: np.ndarray, batch: tuple[int, ...], k: int, n: int, access: Access) -> np.ndarray:
+        shape = prod(batch), packed_size(self.target, k, n)[1]
+        packed = aligned_bytes(prod(shape)).reshape(shape)
+        packed[:] = 0  # padding would otherwise show whatever the memory held
+        if packed.size:
+            self._launch(schedule.packing_job(self.target, batch, k, n, access))((packed, b))
+        packed.setflags(write=False)
+        return packed
+
+    def _launch(self, job: Job) -> Launch:
+        cut, items = job.cut, prod(job.batch)
+        blocks_m, blocks_n = ceil_div(job.m, cut.m), ceil_div(job.n, cut.n)
+        tasks = ceil_div(items, cut.items) * blocks_m * blocks_n
+        threads = min(cut.threads, tasks)
+        numbers = job.numbers | {
+            "function": addresses(job.source.text, self.target, ("task",))[0],
+            "tasks": tasks,
+            "threads": threads,
+            "items": items,
+            "m": job.m,
+            "n": job.n,
+            "block_items": cut.items,
+            "block_m": cut.m,
+            "block_n": cut.n,
+            "blocks_m": blocks_m,
+            "blocks_n": blocks_n,
+        }
+        if job.tiles is not None:
+            numbers["microkernels"] = ctypes.addressof(_microkernel_table(job.tiles))
+        offset = NOTES_BYTES
+        for name, size in job.areas.items():
+            numbers[f"scratch.{name}"] = offset
+            offset += size + -size % 64
+        assert offset <= SCRATCH_BYTES
+        return shared_pool().launcher(job.source.table(numbers, job.batch, job.accesses), threads)

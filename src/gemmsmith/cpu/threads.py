@@ -1,0 +1,111 @@
+"""The Python half of the thread pool: starting workers, and letting them sleep."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+
+from gemmsmith.backend import Launch
+from gemmsmith.cpu.jit import addresses, host_target
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.cpu import pool
+
+# Only the pages that a kernel touches take memory.
+SCRATCH_BYTES = 4 << 20
+
+# Kernels read addresses straight from a tuple of arrays, because asking NumPy for one costs more than a small
+# product. Items follow a tuple's fixed part, and the data pointer is the first field of NumPy's public struct.
+_TUPLE_ITEMS_OFFSET, _ARRAY_DATA_OFFSET = tuple.__basicsize__, object.__basicsize__
+
+
+def aligned_bytes(size: int) -> np.ndarray:
+    """Uninitialised memory that starts on a cache line."""
+    memory = np.empty(size + pool.LINE, np.uint8)
+    return memory[-memory.ctypes.data % pool.LINE :][:size]
+
+
+@cache
+def thread_count() -> int:
+    if given := os.environ.get("GEMMSMITH_NUM_THREADS"):
+        if not given.isdecimal() or int(given) < 1:
+            raise ValueError(f"GEMMSMITH_NUM_THREADS is {given!r}; set it to a positive whole number")
+        return int(given)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.memory = aligned_bytes(SCRATCH_BYTES)
+        self.address = ctypes.c_void_p(self.memory.ctypes.data)
+
+
+def _check_object_layout() -> None:
+    probe = (np.empty(1),)
+    item = ctypes.c_size_t.from_address(id(probe) + _TUPLE_ITEMS_OFFSET).value
+    if item != id(probe[0]) or ctypes.c_size_t.from_address(item + _ARRAY_DATA_OFFSET).value != probe[0].ctypes.data:
+        raise DeviceError("the CPU backend needs a 64-bit CPython")
+
+
+class Pool:
+    def __init__(self) -> None:
+        _check_object_layout()
+        target = host_target()
+        source = pool.pool_source(target, _TUPLE_ITEMS_OFFSET, _ARRAY_DATA_OFFSET)
+        run, serve = addresses(source, target, ("run", "serve"))
+        # Both release the GIL.
+        pointer = ctypes.c_void_p
+        self._run = ctypes.CFUNCTYPE(None, pointer, ctypes.py_object, pointer, pointer)(run)
+        self._serve = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_int64)(serve)
+        self._state = aligned_bytes(pool.COUNTERS + thread_count() * pool.LINE).view(np.uint64)
+        self._state_address = pointer(self._state.ctypes.data)
+        self._scratch = _Scratch()
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        self._state[:] = 0
+        self._state[pool.YIELD_FUNCTION // 8] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._alarms: list[threading.Lock] = []
+        self._hiring = threading.Lock()
+
+    def _work(self, thread: int, alarm: threading.Lock) -> None:
+        # An alarm that is released during a turn buys one more, so no wake-up is lost.
+        while alarm.acquire():
+            self._serve(self._state_address, self._scratch.address, thread)
+
+    def _hire(self, workers: int) -> None:
+        with self._hiring:
+            while len(self._alarms) < workers:
+                thread, alarm = len(self._alarms) + 1, threading.Lock()
+                threading.Thread(target=self._work, args=(thread, alarm), name="gemmsmith", daemon=True).start()
+                self._alarms.append(alarm)
+
+    def launcher(self, table: Sequence[int], threads: int) -> Launch:
+        """Runs the kernel that a table of fields describes."""
+        fields = (ctypes.c_int64 * len(table))(*table)
+        run, scratch, state, workers = self._run, self._scratch, self._state_address, threads - 1
+
+        def shared(arrays: tuple[np.ndarray, ...]) -> None:
+            if len(self._alarms) < workers:
+                self._hire(workers)
+            for alarm in self._alarms[:workers]:
+                if alarm.locked():
+                    with suppress(RuntimeError):  # another caller was first
+                        alarm.release()
+            run(fields, arrays, scratch.address, state)
+
+        return shared if workers else lambda arrays: run(fields, arrays, scratch.address, state)
+
+
+@cache
+def shared_pool() -> Pool:
+    return Pool()

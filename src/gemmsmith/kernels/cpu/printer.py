@@ -1,0 +1,54 @@
+"""Spells epilogue values in LLVM IR: vectors where they vary by column, else scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from llvmlite import ir
+
+from gemmsmith.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from gemmsmith.epilogue.values import Printer, Value
+from gemmsmith.kernels.cpu.code import I1, Code, Reg, Type
+
+_INTEGER = {"div": "udiv", "and": "and_", "or": "or_", "shr": "ashr"}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "min": "<", "max": ">"}
+
+
+def type_of(dtype: DType) -> Type:
+    special = {BOOL: I1, FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+    return special.get(dtype) or ir.IntType(8 * dtype.itemsize)
+
+
+class VectorPrinter(Printer[Reg]):
+    def __init__(self, code: Code, load: Callable[[Value], Reg], known: Mapping[Value, Reg] | None = None):
+        super().__init__(load, known)
+        self.code = code
+
+    def spell(self, value: Value, *operands: Reg) -> Reg:
+        code, operation, element = self.code, value.operation, type_of(value.dtype)
+        if operation == "constant":
+            return code.constant(value.number.item(), element)
+        if lanes := max(operand.lanes for operand in operands):
+            operands = tuple(operand if operand.lanes else operand.splat(lanes) for operand in operands)
+        source = value.operands[-1].dtype
+        is_float = source.kind == "f"
+        if operation == "select":
+            return code.emit("select", *operands)
+        if operation == "bitcast":
+            return operands[0].cast("bitcast", element)
+        if operation == "convert":
+            return _convert(operands[0], source, value.dtype)
+        if operation in _COMPARISONS:
+            test = code.emit("fcmp_ordered" if is_float else "icmp_signed", _COMPARISONS[operation], *operands)
+            return test if value.dtype == BOOL else test.select(*operands)
+        # No fast-math flag is set, so LLVM neither contracts nor reorders floats.
+        return code.emit(f"f{operation}" if is_float else _INTEGER.get(operation, operation), *operands)
+
+
+def _convert(operand: Reg, source: DType, dtype: DType) -> Reg:
+    element = type_of(dtype)
+    if source.kind == "f" and dtype.kind == "f":
+        return operand.cast("fpext" if dtype.itemsize > source.itemsize else "fptrunc", element)
+    if "f" in (source.kind, dtype.kind):
+        return operand.cast("fptosi" if source.kind == "f" else "sitofp", element)
+    return operand.resized(element, signed=source.kind == "i")

@@ -1,0 +1,167 @@
+"""The small arrays that feed the epilogue: checked once, snapshotted, and uploaded once to each device."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.arrays import NUMPY, Array, Signature, find_kind, inspect
+from gemmsmith.backend import Device, Native
+from gemmsmith.dtypes import FLOAT32, FLOATS, INT32, DType, limits
+from gemmsmith.layout import Layout, laid_out
+
+MAX_ZERO_POINT = 1024
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32_TINY = float(np.finfo(np.float32).tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """What a plan depends on in a `Parameters`. Equal ones are shared, so that hashing one costs nothing."""
+
+    layouts: dict[str, Layout]
+    nonzero: bool
+
+
+@lru_cache(maxsize=4096)
+def _spec(names: tuple[str, ...], signatures: tuple[Signature, ...], nonzero: bool) -> Spec:
+    return Spec({name: Layout(*each) for name, each in zip(names, signatures, strict=True)}, nonzero)
+
+
+class Parameters:
+    """Named arrays that travel together. Host arrays are dense; others are the caller's, on a device.
+
+    `reach` bounds the magnitude of the integers that they bring to an accumulator: data less its zero point,
+    or a bias. `nonzero` is false when the zero points are known to be 0.
+    """
+
+    __slots__ = ("_uploads", "arrays", "reach", "spec")
+
+    def __init__(self, arrays: dict[str, Native], reach: int = 0, nonzero: bool = False):
+        self.arrays = tuple(arrays.values())
+        self.spec = _spec(tuple(arrays), tuple([inspect(x, "")[1] for x in self.arrays]), nonzero)
+        self.reach = reach
+        self._uploads: dict[Device, tuple[Native, ...]] = {}
+
+    def on(self, device: Device) -> tuple[Native, ...]:
+        """The arrays as a launch takes them. Host scalars go by value."""
+        if device.place is None:
+            return self.arrays
+        if device not in self._uploads:
+            self._uploads[device] = tuple(
+                [device.upload(x) if x.shape and isinstance(x, np.ndarray) else x for x in self.arrays]
+            )
+        return self._uploads[device]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = dict(zip(self.spec.layouts, self.arrays, strict=True))
+        return Parameters, (arrays, self.reach, self.spec.nonzero)
+
+
+NO_PARAMETERS = Parameters({})
+
+
+def _read(given: Array, argument: str) -> Native:
+    if find_kind(given) is not None:
+        return inspect(given, argument)[0]
+    try:
+        return np.asarray(given)
+    except ValueError as error:
+        raise ValueError(f"{argument} is not a rectangular array: {error}") from None
+
+
+def _is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype in FLOATS
+
+
+def _snapshot(values: np.ndarray, dtype: DType) -> np.ndarray:
+    copy = values.astype(dtype, order="C")
+    copy.setflags(write=False)
+    return copy
+
+
+def _first(values: np.ndarray, where: np.ndarray) -> Any:
+    return values[where].flat[0]
+
+
+def read_scale(given: Array, argument: str) -> Native:
+    """Float32 scales: a checked snapshot of host ones, or the caller's own on a device."""
+    if type(given) in (float, np.float32) and _FLOAT32_TINY <= given <= _FLOAT32_MAX:
+        return np.array(given, FLOAT32)
+    values = _read(given, argument)
+    if not isinstance(values, np.ndarray):
+        if values.dtype != FLOAT32:
+            raise TypeError(f"{argument} is {values.dtype} on a device; convert it to float32")
+        return values
+    if not _is_float(values.dtype) and values.dtype.kind not in "iu":
+        raise TypeError(f"{argument} is {given!r}; pass real numbers")
+    with np.errstate(over="ignore", under="ignore"):
+        scale = _snapshot(values, FLOAT32)
+    good = (scale > 0) & (scale < math.inf)
+    if not good.all():
+        raise ValueError(f"{argument} holds {_first(values, ~good)}; it must be positive and finite as a float32")
+    return scale
+
+
+def read_zero_point(given: Array, argument: str, dtype: DType) -> tuple[Native, int, int]:
+    """Zero points for data of `dtype`, with the least and the greatest that they may hold."""
+    if (type(given) is int or isinstance(given, np.integer)) and -MAX_ZERO_POINT <= given <= MAX_ZERO_POINT:
+        return np.array(given, INT32), int(given), int(given)
+    values = _read(given, argument)
+    if not isinstance(values, np.ndarray):
+        if values.dtype != dtype:
+            raise TypeError(f"{argument} is {values.dtype} on a device; convert it to the data's {dtype}")
+        return values, *limits(dtype)
+    if values.dtype.kind not in "iu" and type(given) is not int:
+        raise TypeError(f"{argument} is {values.dtype}; pass integers")
+    least, greatest = (int(values.min()), int(values.max())) if values.size else (0, 0)
+    if max(-least, greatest) > MAX_ZERO_POINT:
+        raise ValueError(f"{argument} holds {max(least, greatest, key=abs)}; keep it within ±{MAX_ZERO_POINT}")
+    return _snapshot(values, INT32), least, greatest
+
+
+def _convert_bias(values: np.ndarray) -> Parameters:
+    layout = Layout(values.shape, values.strides, values.dtype, NUMPY, None).without_repeats()
+    values = laid_out(values, layout.densified())
+    if _is_float(values.dtype):
+        with np.errstate(over="ignore", under="ignore"):
+            narrowed = values.astype(FLOAT32, copy=False)
+        if narrowed is not values and (lost := np.isinf(narrowed) & np.isfinite(values)).any():
+            raise OverflowError(f"bias holds {_first(values, lost)}, which does not fit in float32")
+        return Parameters({"bias": narrowed})
+    if values.dtype.kind not in "iu":
+        raise TypeError(f"bias is {values.dtype}; pass int32 or float32 values")
+    extremes = int(values.min(initial=0)), int(values.max(initial=0))
+    for extreme in extremes:
+        if not limits(INT32)[0] <= extreme <= limits(INT32)[1]:
+            raise OverflowError(f"bias holds {extreme}, which does not fit in int32; add it to an int64 result")
+    return Parameters({"bias": values.astype(INT32, copy=False)}, reach=max(map(abs, extremes)))
+
+
+# Checking a host bias and uploading it can cost more than the product, and comparing it with the last one
+# seen under its id costs far less.
+_RECENT_BIASES = 256
+_RECENT_BIAS_BYTES = 1 << 16
+_recent_biases: dict[int, tuple[tuple[bytes, tuple[int, ...], DType], tuple[tuple[int, ...], Parameters]]] = {}
+
+
+def read_bias(given: Array) -> tuple[tuple[int, ...], Parameters]:
+    """A bias's shape, and its present values."""
+    values = given if type(given) is np.ndarray else _read(given, "bias")
+    if type(values) is not np.ndarray:
+        if values.dtype != INT32 and values.dtype not in FLOATS:
+            raise TypeError(f"bias is {values.dtype} on a device; convert it to int32 or float32")
+        return values.shape, Parameters({"bias": values}, reach=1 << 31 if values.dtype == INT32 else 0)
+    if values.nbytes > _RECENT_BIAS_BYTES:
+        return values.shape, _convert_bias(values)
+    content = values.tobytes(), values.shape, values.dtype
+    recent = _recent_biases.get(id(given))
+    if recent is None or recent[0] != content:
+        if len(_recent_biases) >= _RECENT_BIASES:
+            _recent_biases.clear()
+        recent = _recent_biases[id(given)] = content, (values.shape, _convert_bias(values.copy()))
+    return recent[1]
