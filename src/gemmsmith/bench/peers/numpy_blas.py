@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+import gemmsmith as gs
 from gemmsmith.bench.contender import Contender, Entry
 from gemmsmith.bench.workload import Workload
 
@@ -13,42 +14,51 @@ _LARGEST_EXACT_FLOAT32 = 2**24
 
 
 def _prepare(workload: Workload) -> Contender:
-    a, b, k = workload.a, workload.b, workload.shape.k
-    largest_term = _reach(a.zero_point) * _reach(b.zero_point)
-    depth = _LARGEST_EXACT_FLOAT32 // largest_term
-    slices = [slice(start, start + depth) for start in range(0, k, depth)]
-    sum_dtype = np.int32 if k * largest_term <= np.iinfo(np.int32).max else np.int64
-    a_zero, b_zero, out_zero = map(np.float32, (a.zero_point, b.zero_point, workload.requantize.zero_point))
-    multiplier = workload.multiplier
-
-    def parts_of_b() -> Iterator[np.ndarray]:
-        return (b.data[..., rows, :] - b_zero for rows in slices)
-
-    prepared_b = list(parts_of_b()) if workload.shape.constant_b else None
+    # Scratch arrays are reused: faulting in new pages on each call can cost as much as the product.
+    centre_a, centre_b = _centring(workload.a), _centring(workload.b)
+    constant_b = centre_b() if workload.shape.constant_b else None
+    multiply = _exact_matmul(workload)
+    multiplier, out_zero = workload.multiplier, np.float32(workload.requantize.zero_point)
 
     def product() -> np.ndarray:
-        parts_of_a = (a.data[..., columns] - a_zero for columns in slices)
-        partial_sums = map(np.matmul, parts_of_a, prepared_b or parts_of_b())
-        result = next(partial_sums) if len(slices) == 1 else _exact_total(partial_sums, sum_dtype)
+        result = multiply(centre_a(), centre_b() if constant_b is None else constant_b)
         result *= multiplier
         np.rint(result, out=result)
         result += out_zero
-        return np.asarray(result.clip(0, 255, out=result), np.uint8)
+        return result.clip(0, 255, out=result).astype(np.uint8)
 
     return Contender([product])
 
 
-def _reach(zero_point: np.integer) -> int:
-    """The greatest distance of a uint8 from a zero point."""
-    return int(max(zero_point, 255 - zero_point))
+def _centring(operand: gs.Quantized) -> Callable[[], np.ndarray]:
+    data, zero_point = operand.data, np.float32(operand.zero_point)
+    centred = np.empty_like(data, np.float32)
+    return lambda: np.subtract(data, zero_point, out=centred)
 
 
-def _exact_total(partial_sums: Iterable[np.ndarray], dtype: type[np.integer]) -> np.ndarray:
-    return np.asarray(sum(partial.astype(dtype) for partial in partial_sums), np.float32)
+def _exact_matmul(workload: Workload) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Gives each exact sum rounded once to float32, which is what requantization starts from."""
+    k, result_shape = workload.shape.k, (*workload.a.shape[:-1], workload.shape.n)
+    depth = _LARGEST_EXACT_FLOAT32 // (_reach(workload.a) * _reach(workload.b))
+    sums = np.empty(result_shape, np.float32)
+    if k <= depth:
+        return lambda a, b: np.matmul(a, b, out=sums)
+    total = np.empty(result_shape, np.float64)
+
+    def in_slices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        total[...] = np.matmul(a[..., :depth], b[..., :depth, :], out=sums)
+        for start in range(depth, k, depth):
+            part = slice(start, start + depth)
+            np.add(total, np.matmul(a[..., part], b[..., part, :], out=sums), out=total)
+        sums[...] = total
+        return sums
+
+    return in_slices
 
 
-ENTRY = Entry(
-    "NumPy",
-    _prepare,
-    f"{np.__version__}, float32 BLAS over slices of K short enough to be exact, conversions included",
-)
+def _reach(operand: gs.Quantized) -> int:
+    """The greatest distance of a uint8 from the operand's zero point."""
+    return int(max(operand.zero_point, 255 - operand.zero_point))
+
+
+ENTRY = Entry("NumPy", _prepare, f"{np.__version__}, float32 BLAS in exact slices of K, conversions included")
