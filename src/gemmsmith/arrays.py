@@ -27,7 +27,9 @@ class Kind:
     def native(self, array: Array, argument: str) -> Native:
         """A view that a backend can use."""
         if isinstance(array, np.ma.MaskedArray):
-            raise TypeError(f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)")
+            raise TypeError(
+                f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)"
+            )
         return np.asarray(array)
 
     def export(self, native: Native) -> Array:

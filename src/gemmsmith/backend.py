@@ -69,7 +69,7 @@ class Device(ABC):
 
     @abstractmethod
     def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
-        """Snapshot each matrix of `b`, with its column sums, as one row of a new `(count, bytes)` uint8 array.
+        """Snapshot each matrix of `b` as one row of a new `(count, bytes)` uint8 array.
 
         `batch` and `access` are as in a `Product`. The layout depends only on the device, the dtype, k and n.
         """

@@ -76,7 +76,9 @@ class PackedRhs(Affine):
         return self  # it never changes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("packed weights suit only this device and version; store the weights and pack them again")
+        raise TypeError(
+            "packed weights suit only this device and version; store the weights and pack them again"
+        )
 
 
 def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[Any, ...]]:
@@ -84,7 +86,11 @@ def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[A
     if isinstance(given, Quantized):
         data, parameters = given._data, given._parameters
         if type(data) is np.ndarray:  # spares the usual call a function call
-            return data, parameters, ((data.shape, data.strides, data.dtype, NUMPY, None), parameters.spec, True, None)
+            return (
+                data,
+                parameters,
+                ((data.shape, data.strides, data.dtype, NUMPY, None), parameters.spec, True, None),
+            )
         data, signature = inspect(data, argument)
         return data, parameters, (signature, parameters.spec, True, None)
     if isinstance(given, PackedRhs):
@@ -120,6 +126,8 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
         for name, x in zip(operand.spec.layouts, parameters.arrays, strict=True)
     }
     parameters = Parameters(arrays, parameters.reach, operand.spec.nonzero)
-    strides = [packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)]
+    strides = [
+        packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)
+    ]
     signature = given._replace(strides=(*strides, 0, 0)[:rank], place=target.place)
     return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

@@ -93,7 +93,11 @@ def locate(
     """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
     queues = {name: each.place for name, each in {**operands, **others}.items() if each.place is not None}
     device = device_at(next(iter(queues.values()))) if queues else packed
-    if isinstance(given, str) and device is not None and given in (device.name, device.name.partition(":")[0]):
+    if (
+        isinstance(given, str)
+        and device is not None
+        and given in (device.name, device.name.partition(":")[0])
+    ):
         given = device
     if given is not None or device is None:
         device = find_device("cpu" if given is None else given)
@@ -102,7 +106,9 @@ def locate(
             other = device_at(queue)
             if other.name == device.name:
                 raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
-            raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
+            raise ValueError(
+                f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device"
+            )
     if packed is not None and packed is not device:
         raise ValueError(f"b was packed for {packed}, but the call runs on {device}; pack it for that device")
     if given is None and packed is None:

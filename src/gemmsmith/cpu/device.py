@@ -11,13 +11,14 @@ import numpy as np
 from gemmsmith.backend import Device, Launch
 from gemmsmith.cpu import schedule
 from gemmsmith.cpu.jit import addresses, host_target
-from gemmsmith.cpu.schedule import Job, ceil_div
+from gemmsmith.cpu.schedule import Job
 from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
 from gemmsmith.kernels.cpu.microkernel import Tiles, microkernels
 from gemmsmith.kernels.cpu.panels import packed_size
 from gemmsmith.kernels.cpu.target import Target
 from gemmsmith.kernels.cpu.task import NOTES_BYTES
 from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.sizes import ceil_div, round_up
 
 
 @cache
@@ -35,9 +36,7 @@ class CpuDevice(Device):
     def __init__(self, target: Target | None = None):
         self.target = target or host_target()
         dot = "bytes" if self.target.dot.ways == 4 else "int16"
-        self.description = (
-            f"{self.target.cpu}, {thread_count()} threads, {8 * self.target.vector_bytes}-bit dot products of {dot}"
-        )
+        self.description = f"{self.target.cpu}, {thread_count()} threads, {8 * self.target.vector_bytes}-bit dot products of {dot}"
 
     def synchronize(self) -> None:
         """Calls on the CPU have finished when they return."""
@@ -95,6 +94,6 @@ class CpuDevice(Device):
         offset = NOTES_BYTES
         for name, size in job.areas.items():
             numbers[f"scratch.{name}"] = offset
-            offset += size + -size % 64
+            offset += round_up(size, 64)
         assert offset <= SCRATCH_BYTES
         return shared_pool().launcher(job.source.table(numbers, job.batch, job.accesses), threads)

@@ -19,6 +19,7 @@ from gemmsmith.kernels.cpu.target import Recoding, Target
 from gemmsmith.kernels.cpu.task import Slot, Source, Walk, result_slot, slot
 from gemmsmith.kernels.cpu.tiny import tiny_kernel
 from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.sizes import ceil_div, power_of_two, round_up
 
 
 @dataclass(frozen=True)
@@ -74,18 +75,16 @@ class Job:
     tiles: Tiles | None = None
 
 
-def ceil_div(size: int, divisor: int) -> int:
-    return -(-size // divisor)
-
-
 def _even_block(size: int, blocks: int, multiple: int) -> int:
-    return ceil_div(ceil_div(size, blocks), multiple) * multiple
+    return round_up(ceil_div(size, blocks), multiple)
 
 
 def _cut(items: int, m: int, n: int, work: float, unit: tuple[int, int], limit: tuple[int, int]) -> Cut:
     """Blocks that are multiples of `unit` and within `limit`, small enough to keep all threads busy."""
     threads = max(1, min(thread_count(), int(work // _WORK_PER_THREAD)))
-    tasks = 1 if threads == 1 else threads * min(_TASKS_PER_THREAD, int(2 * work // (threads * _WORK_PER_THREAD)))
+    tasks = (
+        1 if threads == 1 else threads * min(_TASKS_PER_THREAD, int(2 * work // (threads * _WORK_PER_THREAD)))
+    )
     blocks_m, blocks_n = ceil_div(m, limit[0]), ceil_div(n, limit[1])
     if items * blocks_m * blocks_n >= tasks:
         run = max(1, items * blocks_m * blocks_n // tasks) if blocks_m == blocks_n == 1 else 1
@@ -96,8 +95,6 @@ def _cut(items: int, m: int, n: int, work: float, unit: tuple[int, int], limit: 
         blocks_n = ceil_div(blocks_n, shares) * shares
     block_n = _even_block(n, blocks_n, unit[1])
     block_m = _even_block(m, max(blocks_m, ceil_div(tasks, items * ceil_div(n, block_n))), unit[0])
-    if (missing := ceil_div(tasks, items * ceil_div(m, block_m))) > 2 * blocks_n and limit[0] <= unit[0]:
-        block_n = max(_even_block(n, missing, unit[1]), min(block_n, limit[1] // 4))
     return Cut(1, block_m, block_n, threads)
 
 
@@ -108,11 +105,13 @@ def _tiny_depth(target: Target) -> int:
 
 def check(problem: Product, target: Target, config: object) -> None:
     if config is not None and not isinstance(config, Config):
-        raise ValueError(f"config is {config!r}, which is not for the CPU; leave it out, or use gemmsmith.cpu's")
+        raise TypeError(f"config is {config!r}, which is not for the CPU; use a record from gemmsmith.cpu")
     if problem.packed and isinstance(config, FewRows | Tiny):
         raise ValueError(f"config is {config!r}, which cannot read packed weights; use Blocked()")
     if isinstance(config, Tiny) and problem.k > _tiny_depth(target):
-        raise ValueError(f"config is {config!r}, but K is {problem.k}; it takes at most {_tiny_depth(target)} here")
+        raise ValueError(
+            f"config is {config!r}, but K is {problem.k}; it takes at most {_tiny_depth(target)} here"
+        )
 
 
 def wants_transposing(problem: Product) -> bool:
@@ -146,13 +145,19 @@ def _key(problem: Product, target: Target, keeps_b: bool) -> ProductKey:
     if problem.packed:
         operands = operands[0], Slot("b", b, Walk.NEITHER)
     slots = (result_slot(problem.out), *operands, *map(result_slot, problem.inputs))
-    return ProductKey(target, slots, *recodings, problem.epilogue, problem.result(*(x.shift for x in recodings)))
+    return ProductKey(
+        target, slots, *recodings, problem.epilogue, problem.result(*(x.shift for x in recodings))
+    )
 
 
 def _work(problem: Product, target: Target, extra_rows: int) -> float:
     """Dot instructions and the epilogue's, with reading B counted as `extra_rows` more rows."""
     groups = problem.k / target.dot.ways
-    return problem.count * ceil_div(problem.n, target.lanes) * ((problem.m + extra_rows) * groups + 8 * problem.m + 40)
+    return (
+        problem.count
+        * ceil_div(problem.n, target.lanes)
+        * ((problem.m + extra_rows) * groups + 8 * problem.m + 40)
+    )
 
 
 def _copy_stride(target: Target, depth: int) -> int:
@@ -160,13 +165,17 @@ def _copy_stride(target: Target, depth: int) -> int:
     return (ceil_div(depth * target.dot.element_bytes, 64) | 1) * 64
 
 
-def _product_job(problem: Product, source: Source, cut: Cut, numbers: dict[str, int], areas: dict[str, int]) -> Job:
-    return Job(source, problem.batch, problem.m, problem.n, problem.accesses, cut, numbers | {"k": problem.k}, areas)
+def _product_job(
+    problem: Product, source: Source, cut: Cut, numbers: dict[str, int], areas: dict[str, int]
+) -> Job:
+    return Job(
+        source, problem.batch, problem.m, problem.n, problem.accesses, cut, numbers | {"k": problem.k}, areas
+    )
 
 
 def _blocked(problem: Product, target: Target) -> Job:
     key, k, dot = _key(problem, target, keeps_b=False), problem.k, target.dot
-    vectors = min(target.panel_vectors, 1 << (ceil_div(problem.n, target.lanes) - 1).bit_length())
+    vectors = min(target.panel_vectors, power_of_two(ceil_div(problem.n, target.lanes)))
     height = 6 if vectors == target.panel_vectors else 8
     tiles = Tiles(target, height, vectors, key.a.signed, key.b.signed, dot.ways if problem.packed else 4)
     walk = key.slots[1].walk
@@ -211,8 +220,11 @@ def _blocked(problem: Product, target: Target) -> Job:
 def _few_rows(problem: Product, target: Target) -> Job:
     key = _key(problem, target, keeps_b=True)
     height = 1 if problem.m == 1 else _FEW_ROWS
-    limit_n = _MAX_BLOCK_N if height == 1 else _MAX_BLOCK_N // 4
-    cut = _cut(problem.count, problem.m, problem.n, _work(problem, target, 4), (height, 64), (height, limit_n))
+    # A row-major B streams best in wide stripes, as long as their accumulators stay in L1.
+    limit_n = 256 if key.slots[2].walk is Walk.ALONG_COLUMNS else _MAX_BLOCK_N // height
+    cut = _cut(
+        problem.count, problem.m, problem.n, _work(problem, target, 4), (height, 64), (height, limit_n)
+    )
     block_k = min(max(problem.k, 1), EXACT_DEPTH // 2)
     stride = _copy_stride(target, block_k)
     areas = {
@@ -223,14 +235,18 @@ def _few_rows(problem: Product, target: Target) -> Job:
         "totals": 8 * (height + 1) * cut.n,
         "columns": key.column_bytes * cut.n,
     }
-    return _product_job(problem, few_rows_kernel(key, height), cut, {"block_k": block_k, "copy_stride": stride}, areas)
+    return _product_job(
+        problem, few_rows_kernel(key, height), cut, {"block_k": block_k, "copy_stride": stride}, areas
+    )
 
 
 def _tiny(problem: Product, target: Target) -> Job:
-    groups = 1 << max(ceil_div(problem.k, target.dot.ways) - 1, 0).bit_length()
+    groups = power_of_two(ceil_div(problem.k, target.dot.ways))
     source = tiny_kernel(_key(problem, target, keeps_b=False), groups, groups * target.dot.ways == problem.k)
     lanes = target.lanes
-    cut = _cut(problem.count, problem.m, problem.n, _work(problem, target, problem.m), (1, lanes), (problem.m, lanes))
+    cut = _cut(
+        problem.count, problem.m, problem.n, _work(problem, target, problem.m), (1, lanes), (problem.m, lanes)
+    )
     return _product_job(problem, source, cut, {}, {})
 
 
@@ -252,4 +268,6 @@ def sweep_job(problem: Sweep, target: Target) -> Job:
     work = 16 * problem.count * rows * ceil_div(columns, target.lanes)
     cut = _cut(problem.count, rows, columns, work, (512 if keeps_columns else 1, 64), limit)
     areas = {"peaks": 4 * cut.n * len(problem.outputs)}
-    return Job(source, problem.batch, rows, columns, problem.accesses, cut, {"peaks_stride": 4 * cut.n}, areas)
+    return Job(
+        source, problem.batch, rows, columns, problem.accesses, cut, {"peaks_stride": 4 * cut.n}, areas
+    )

@@ -5,8 +5,8 @@ The 16-bit floats are converted with integer operations, so that they need nothi
 
 import math
 
-from gemmsmith.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT16, DType
-from gemmsmith.epilogue.values import Value, Varies, constant, minimum, named, select
+from gemmsmith.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, UINT16, DType
+from gemmsmith.epilogue.values import Value, Varies, constant, maximum, minimum, named, select
 
 SIGN_BIT = -(1 << 31)
 _MAGNITUDE = (1 << 31) - 1
@@ -41,9 +41,9 @@ def stored(value: Value, dtype: DType) -> Value:
     return value.to(storage(dtype))
 
 
-def _drop_bits(bits: Value, count: int) -> Value:
+def _drop_bits(bits: Value, count: Value | int) -> Value:
     """Shift right, rounding to nearest even."""
-    return (bits + ((1 << count - 1) - 1) + ((bits >> count) & 1)) >> count
+    return (bits + ((constant(1, bits.dtype) << count - 1) - 1) + ((bits >> count) & 1)) >> count
 
 
 def _from_half(bits: Value) -> Value:
@@ -67,3 +67,27 @@ def _to_half(value: Value) -> Value:
 def usable_scale(scale: Value) -> Value:
     """A scale, or NaN if it is not positive and finite. Scales on a device are checked only here."""
     return select((scale > 0) & (scale < math.inf), scale, constant(math.nan, FLOAT32))
+
+
+def split(value: Value) -> tuple[Value, Value]:
+    """The 24-bit mantissa and the exponent of a positive float32, which is `mantissa * 2**(exponent - 24)`."""
+    bits = value.bitcast(INT32)
+    subnormal = bits < 1 << 23
+    bits = select(subnormal, bits.to(FLOAT32).bitcast(INT32), bits)
+    mantissa, exponent = (bits & 0x7FFFFF) | 0x800000, (bits >> 23) - 126
+    return mantissa.to(INT64), select(subnormal, exponent - 149, exponent).to(INT64)
+
+
+def long_division(dividend: Value, divisor: Value) -> Value:
+    """A correctly rounded float32 quotient for devices that have none. The divisor is positive or NaN."""
+    bits = dividend.bitcast(INT32)
+    magnitude = (bits & _MAGNITUDE).bitcast(FLOAT32)
+    (top, top_exponent), (bottom, bottom_exponent) = split(magnitude), split(divisor)
+    quotient = (top << 26) // bottom
+    sticky = minimum((top << 26) - quotient * bottom, 1)
+    subnormal_drop = bottom_exponent - top_exponent + (26 - 149)
+    drop = maximum((quotient >> 26) + 2, subnormal_drop)
+    # The mantissa's leading bit carries into the exponent, which also takes care of rounding up.
+    result = ((drop - subnormal_drop) << 23) + _drop_bits(quotient | sticky, minimum(drop, 30))
+    signed = (minimum(result, _INFINITY_BITS).to(INT32) | (bits & SIGN_BIT)).bitcast(FLOAT32)
+    return select((magnitude > 0) & (magnitude < math.inf) & (divisor > 0), signed, dividend * divisor)

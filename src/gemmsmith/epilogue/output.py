@@ -62,10 +62,6 @@ class Epilogue:
     def depth(self) -> Value:
         return named("depth", self.product_dtype, Varies.NEVER)
 
-    @property
-    def needs_float64(self) -> bool:
-        return self.rounding is not None and ROUNDINGS[self.rounding].needs_float64
-
     def apply(self, parameters: Parameters, a_shift: int, b_shift: int) -> Value:
         """All stages, for a kernel that multiplied and summed `a + a_shift` and `b + b_shift`."""
         za = (parameters["a_zero_point"] + a_shift).to(self.product_dtype)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gemmsmith.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from gemmsmith.epilogue.formats import split
 from gemmsmith.epilogue.values import Value, clamp, constant, maximum, minimum, select
 
 # Beyond this magnitude every result saturates, whatever its zero point.
@@ -49,23 +50,14 @@ def round_half_away(value: Value) -> Value:
     return whole + ((value - whole.to(value.dtype)) * 2).to(INT32)
 
 
-def _split(value: Value) -> tuple[Value, Value]:
-    """`(mantissa, exponent)` of a positive float32 `mantissa * 2**(exponent - 24)`, the mantissa of 24 bits."""
-    bits = value.bitcast(INT32)
-    subnormal = bits < 1 << 23
-    bits = select(subnormal, bits.to(FLOAT32).bitcast(INT32), bits)
-    exponent = (bits >> 23) - 126
-    return (bits & (1 << 23) - 1 | 1 << 23).to(INT64), select(subnormal, exponent - 149, exponent).to(INT64)
-
-
 def _fixed_m32(scales: Scales) -> tuple[Value, Value]:
-    mantissa, exponent = _split(scales.m32)
+    mantissa, exponent = split(scales.m32)
     return mantissa << 7, exponent
 
 
 def _fixed_m64(scales: Scales) -> tuple[Value, Value]:
     """m64 as `q * 2**(exponent - 31)`, by long division, so that a device needs no float64."""
-    (a, a_exponent), (b, b_exponent), (out, out_exponent) = map(_split, (scales.a, scales.b, scales.out))
+    (a, a_exponent), (b, b_exponent), (out, out_exponent) = map(split, (scales.a, scales.b, scales.out))
     product, one = a * b, constant(1, INT64)
     doublings = select(product < out << 23, one, 0) - select(product >= out << 24, one, 0)
     dividend = product << doublings + 8  # the quotient now has exactly 32 bits
@@ -135,19 +127,14 @@ def _bound_as_litert(steps: Value, zero_point: Value) -> Value:
 class Rounding:
     scale: Scaler
     place_bound: Callable[[Value, Value], Value]  # (an activation's limit / sy, zy) -> its 8-bit value
-    needs_float64: bool = False
 
 
 DEFAULT_ROUNDING = "onnxruntime"
 ROUNDINGS = {
     DEFAULT_ROUNDING: Rounding(_in_float(lambda s: s.m32, round_half_even), _bound_as_xnnpack),
-    "onnx-reference": Rounding(
-        _in_float(lambda s: s.m32.to(FLOAT64), round_half_even), _bound_as_xnnpack, needs_float64=True
-    ),
+    "onnx-reference": Rounding(_in_float(lambda s: s.m32.to(FLOAT64), round_half_even), _bound_as_xnnpack),
     "acl": Rounding(_in_fixed_point(_fixed_m32, _shift_half_away), _bound_as_litert),
     "litert-bmm": Rounding(_in_fixed_point(_fixed_m64, _shift_half_away), _bound_as_litert),
     "litert-fc": Rounding(_in_fixed_point(_fixed_m64, _shift_half_up), _bound_as_litert),
-    "litert-fc-reference": Rounding(
-        _in_float(lambda s: s.m64, round_half_away), _bound_as_litert, needs_float64=True
-    ),
+    "litert-fc-reference": Rounding(_in_float(lambda s: s.m64, round_half_away), _bound_as_litert),
 }

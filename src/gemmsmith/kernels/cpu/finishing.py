@@ -72,13 +72,19 @@ class Finisher:
             for value, computed in self.compute_columns(column, sums).items():
                 table[value].store(computed.resized(I8) if value.dtype == BOOL else computed)
 
-    def finish_row(self, row: Reg, column: Reg | int, raw: Reg, row_sum: Reg, columns: Mapping[Value, Reg]) -> None:
+    def finish_row(
+        self, row: Reg, column: Reg | int, raw: Reg, row_sum: Reg, columns: Mapping[Value, Reg]
+    ) -> None:
         key, count = self.key, self.task.columns - column
         sums = {key.epilogue.raw: raw, key.epilogue.row_sums: row_sum}
         known = {**columns, **{value: each.resized(key.total_type) for value, each in sums.items()}}
-        self.window.store("out", row, column, count, self.window.printer(row, column, count, known)(key.result))
+        self.window.store(
+            "out", row, column, count, self.window.printer(row, column, count, known)(key.result)
+        )
 
-    def finish(self, first_row: Reg, rows: Reg, column: Reg, raw: Matrix, row_sums: Reg, sum_type: Type) -> None:
+    def finish(
+        self, first_row: Reg, rows: Reg, column: Reg, raw: Matrix, row_sums: Reg, sum_type: Type
+    ) -> None:
         """Store `rows` rows from `column` on. `raw` and `row_sums` hold `sum_type`, and begin at that corner."""
         columns = {}
         for value, address in self._table(column).items():
@@ -87,7 +93,9 @@ class Finisher:
             columns[value] = loaded.resized(I1) if is_mask else loaded
         with self.task.code.loop(0, rows) as row:
             row_sum = (row_sums + row * (sum_type.width // 8)).load(sum_type)
-            self.finish_row(first_row + row, column, raw.at(row, 0).load(vector(sum_type, self.lanes)), row_sum, columns)
+            self.finish_row(
+                first_row + row, column, raw.at(row, 0).load(vector(sum_type, self.lanes)), row_sum, columns
+            )
 
 
 def add_piece(total: Reg, total_type: Type, piece: Reg, lanes: int, is_first: Reg) -> None:

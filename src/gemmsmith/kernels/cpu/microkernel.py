@@ -54,7 +54,9 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
         if tiles.b_group_bytes == 4:
             columns = [place.load(lane_vector) for place in places]
         else:
-            columns = [vectors.as_operand(place.load(vector(I8, vector_bytes)), tiles.b_signed) for place in places]
+            columns = [
+                vectors.as_operand(place.load(vector(I8, vector_bytes)), tiles.b_signed) for place in places
+            ]
         for row, own in enumerate(accumulators):
             repeated = (a + a_stride * row + group * 4).load(I32).splat(lanes)
             for acc, operand in zip(own, columns, strict=True):

@@ -19,6 +19,7 @@ from gemmsmith.kernels.cpu.code import I8, I16, I32, I64, Reg, Variable, vector
 from gemmsmith.kernels.cpu.finishing import add_piece
 from gemmsmith.kernels.cpu.target import Recoding, Target
 from gemmsmith.kernels.cpu.task import Matrix, Slot, Source, Task, Walk
+from gemmsmith.sizes import round_up
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ def load_groups(b: Matrix, recoding: Recoding, width: int, depth: Reg | None, co
     return [vectors.as_operand(part, recoding.signed) for part in parts]
 
 
-def pack(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg | int, sums: Reg) -> None:
+def pack(
+    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg | int, sums: Reg
+) -> None:
     """Pack `depth` rows of B from `first_group` on, and store their int32 column sums."""
     packer = _pack_transposed if b.walk is Walk.ALONG_COLUMNS else _pack_plain
     packer(b, depth, recoding, panels, b.start.code.integer(first_group), sums)
@@ -66,7 +69,9 @@ def pack(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group:
 _BAND = 16
 
 
-def _pack_plain(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg) -> None:
+def _pack_plain(
+    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg
+) -> None:
     code = b.start.code
     lanes, ways = code.target.lanes, code.target.dot.ways
     zero = code.constant(0, vector(I32, lanes))
@@ -80,7 +85,9 @@ def _pack_plain(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first
             address = panels.at(column, first_group + (top + offset) // ways)
             for index, (operand, total) in enumerate(zip(operands, partial, strict=True)):
                 total.set(vectors.add_groups(total.get(), operand, recoding.signed))
-                with code.when(code.constant(index) < (len(places) if count is None else panels.vectors_at(column))):
+                with code.when(
+                    code.constant(index) < (len(places) if count is None else panels.vectors_at(column))
+                ):
                     panels.store(address + index * lanes * panels.group_bytes, operand)
         for place, total in zip(places, partial, strict=True):
             place.store(total.get())
@@ -90,12 +97,17 @@ def _pack_plain(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first
             pack_panel(top, column, count)
 
 
-def _pack_transposed(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg) -> None:
+def _pack_transposed(
+    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg
+) -> None:
     code = b.start.code
     lanes, ways = code.target.lanes, code.target.dot.ways
     with code.loop(0, panels.columns, lanes) as column:
         panel = column - column % panels.width
-        start, step = panels.at(panel, first_group) + (column - panel) * panels.group_bytes, panels.step_at(panel)
+        start, step = (
+            panels.at(panel, first_group) + (column - panel) * panels.group_bytes,
+            panels.step_at(panel),
+        )
         # Columns past the edge repeat the last one. Nothing reads their results.
         sources = [b.at(0, (column + lane).min(panels.columns - 1)) for lane in range(lanes)]
         partial = [Variable(code.constant(0, vector(I32, lanes))) for _ in range(4)]
@@ -112,12 +124,8 @@ def _pack_transposed(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, 
 
 def packed_size(target: Target, k: int, n: int) -> tuple[int, int]:
     """The offset of the column sums in one matrix of packed weights, and its size in bytes."""
-    sums = _round_up(_round_up(k, target.dot.ways) * _round_up(n, target.lanes), 64)
-    return sums, sums + 8 * _round_up(n, target.panel_width)
-
-
-def _round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
+    sums = round_up(round_up(k, target.dot.ways) * round_up(n, target.lanes), 64)
+    return sums, sums + 8 * round_up(n, target.panel_width)
 
 
 def packed_panels(task: Task, weights: Reg) -> tuple[Panels, Reg]:

@@ -1,0 +1,73 @@
+"""Writing C, a statement at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from gemmsmith.kernels.gpu.target import Target, spelled
+
+
+class Code:
+    """The body of one kernel, and the functions that it calls."""
+
+    def __init__(self, target: Target):
+        self.target = target
+        self.lines: list[str] = []
+        self.functions: dict[str, str] = {}
+        self.needs_float64 = False
+        self._depth = 1
+        self._uses: Counter[str] = Counter()
+
+    def __call__(self, statement: str) -> None:
+        self.lines.append("  " * self._depth + statement)
+
+    def fresh(self, name: str) -> str:
+        self._uses[name] += 1
+        return name if self._uses[name] == 1 else f"{name}_{self._uses[name]}"
+
+    def let(self, type_: str, name: str, value: object) -> str:
+        """Declare a variable under an unused name."""
+        name = self.fresh(name)
+        self(f"{type_} {name} = {value};")
+        return name
+
+    @contextmanager
+    def block(self, header: str = "") -> Iterator[None]:
+        self(f"{header} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self("}")
+
+    @contextmanager
+    def loop(
+        self, name: str, start: object, stop: object, step: object = 1, unroll: int = 1
+    ) -> Iterator[str]:
+        name = self.fresh(name)
+        self(f"#pragma unroll {unroll}")
+        with self.block(f"for (int {name} = {start}; {name} < {stop}; {name} += {step})"):
+            yield name
+
+    def ptx(
+        self, text: str, outputs: Sequence[str] = (), inputs: Sequence[str] = (), touches_memory: bool = False
+    ) -> None:
+        """Inline PTX, kept in program order. Operands are written with their constraints, as `"r"(x)`."""
+        clobbers = ' : "memory"' if touches_memory else ""
+        self(f'asm volatile("{text}" : {", ".join(outputs)} : {", ".join(inputs)}{clobbers});')
+
+    def dot(self, acc: str, x: str, x_signed: bool, y: str, y_signed: bool) -> None:
+        """Add the products of two words of bytes to the uint `acc`."""
+        name = spelled("dot_{x_sign}{y_sign}", x_signed, y_signed)
+        body = spelled(self.target.dot.body, x_signed, y_signed)
+        self.functions[name] = f"FUNCTION uint {name}(uint acc, uint x, uint y) {{ {body} }}"
+        self(f"{acc} = {name}({acc}, {x}, {y});")
+
+    def add_bytes(self, acc: str, word: str, signed: bool) -> None:
+        self.dot(acc, word, signed, "0x01010101u", False)
+
+
+def word_of(values: Sequence[str], bits: int = 8) -> str:
+    """Unsigned values packed into a uint, the first lowest."""
+    return " | ".join(f"(uint)({value}) << {bits * index}" for index, value in enumerate(values))

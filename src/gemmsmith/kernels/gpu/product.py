@@ -1,0 +1,67 @@
+"""What the product kernels share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gemmsmith.dtypes import INT8
+from gemmsmith.epilogue.output import Epilogue
+from gemmsmith.epilogue.values import Value, Varies
+from gemmsmith.kernels.gpu.frame import Frame, Signature
+from gemmsmith.kernels.gpu.printer import type_of
+
+
+@dataclass(frozen=True)
+class ProductKey:
+    signature: Signature
+    epilogue: Epilogue
+    result: Value
+
+
+@dataclass(frozen=True)
+class Side:
+    """An operand as lines that run along K: the rows of A, or the columns of B."""
+
+    name: str
+    line_axis: str
+    k_axis: str
+    varies: Varies
+
+    @property
+    def count(self) -> str:
+        """How many lines the group's block has."""
+        return f"{self.line_axis}s"
+
+    def sums(self, epilogue: Epilogue) -> Value:
+        return epilogue.row_sums if self.varies is Varies.BY_ROW else epilogue.column_sums
+
+    def is_signed(self, frame: Frame) -> bool:
+        return bool(frame.slots[self.name].dtype == INT8)
+
+    def corner(self, frame: Frame) -> str:
+        """Declare the address of the first byte that this group reads."""
+        indices = {self.line_axis: f"first_{self.line_axis}", self.k_axis: "first_k"}
+        address = f"(GLOBAL const uchar *){frame.pointer(self.name, **indices)}"
+        return frame.code.let("GLOBAL const uchar *", f"{self.name}_corner", address)
+
+
+A = Side("a", "row", "column", Varies.BY_ROW)
+B = Side("b", "column", "row", Varies.BY_COLUMN)
+
+
+def begin_piece(frame: Frame) -> None:
+    """Declare `first_k` and `depth`. Where K is cut into pieces, each has a result of its own."""
+    frame.code(f"long first_k = piece * {frame['piece_k']};")
+    frame.code(f"int depth = (int)min({frame['k']} - first_k, {frame['piece_k']});")
+    frame.code(f"out += piece * {frame['out_piece']};")
+
+
+def exact(key: ProductKey, wrapped: str) -> str:
+    """A piece's uint sum as the epilogue takes it."""
+    return f"({type_of(key.epilogue.product_dtype)})(int){wrapped}"
+
+
+def hoist_uniform(frame: Frame, key: ProductKey) -> Mapping[Value, str]:
+    known = {key.epilogue.depth: exact(key, "depth")}
+    return known | frame.hoist([key.result], Varies.NEVER, None, known)

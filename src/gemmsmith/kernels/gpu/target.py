@@ -1,0 +1,83 @@
+"""What a GPU and its language offer the kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Kernels use OpenCL's names for types, `min` and `max`, and the macros that `preamble` defines."""
+
+    preamble: str
+    float64_preamble: str
+
+
+OPENCL = Dialect(
+    preamble="""\
+#pragma OPENCL FP_CONTRACT OFF
+#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
+#define FUNCTION static inline
+#define GLOBAL __global
+#define LOCAL __local
+#define LOCAL_ARRAY __local __attribute__((aligned(128)))
+#define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
+#define THREAD ((int)get_local_id(0))
+#define GROUP ((uint)get_group_id(0))
+#define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define ATOMIC_MAX atomic_max
+#define BITCAST(type, value) as_##type(value)
+#define WORDS(x, y, z, w) ((uint4)(x, y, z, w))
+#define LOAD_WORD(bytes) as_uint(vload4(0, bytes))""",
+    float64_preamble="#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
+)
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that adds the four products of the bytes of `x` and `y` to `acc`, and wraps.
+
+    `body` spells it, given each operand's type in C (`{x_type}`) and its sign in PTX (`{x_sign}`).
+    """
+
+    body: str
+
+
+PORTABLE_DOT = Dot(
+    "return acc + (uint)("
+    + " + ".join(f"({{x_type}})(x >> {shift}) * ({{y_type}})(y >> {shift})" for shift in (0, 8, 16, 24))
+    + ");"
+)
+PTX_DOT = Dot('asm("dp4a.{x_sign}32.{y_sign}32 %0, %1, %2, %0;" : "+r"(acc) : "r"(x), "r"(y)); return acc;')
+
+
+@dataclass(frozen=True)
+class Mma:
+    """A warp's matrix instruction on bytes, which wraps, with the PTX that feeds it."""
+
+    m: int
+    n: int
+    k: int
+    spelling: str
+
+    def __post_init__(self) -> None:
+        if (self.m, self.n, self.k) != (16, 8, 32):
+            raise ValueError(f"no fragment layout is known for {self}")
+
+
+MMA_SYNC = Mma(16, 8, 32, "mma.sync.aligned.m16n8k32.row.col.s32.{x_sign}8.{y_sign}8.s32")
+
+
+@dataclass(frozen=True)
+class Target:
+    dialect: Dialect
+    dot: Dot = PORTABLE_DOT
+    mma: Mma | None = None
+    rounds_division: bool = True
+
+
+def spelled(template: str, x_signed: bool, y_signed: bool) -> str:
+    types, signs = ("uchar", "signed char"), "us"
+    return template.format(
+        x_type=types[x_signed], y_type=types[y_signed], x_sign=signs[x_signed], y_sign=signs[y_signed]
+    )

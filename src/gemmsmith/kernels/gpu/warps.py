@@ -1,0 +1,198 @@
+"""A warp's share of a tile, and the two ways in which it can multiply.
+
+A warp is 32 threads. It owns fragments of 16 lines of each operand. In each 16 × 16 square of results, thread
+`4 * g + t` owns member g of both halves of the rows, and members 2t and 2t + 1 of both halves of the columns.
+That is the layout of `mma.sync`. The portable step keeps to it, and needs no thread to run in step with another.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from itertools import product
+
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.frame import Frame
+from gemmsmith.kernels.gpu.product import A
+from gemmsmith.kernels.gpu.staging import Tile
+from gemmsmith.kernels.gpu.target import Mma, spelled
+
+WARP = 32
+FRAGMENT = 16
+
+
+@dataclass(frozen=True)
+class Line:
+    """One of a thread's rows or columns."""
+
+    fragment: int
+    half: int
+    member: str
+
+
+class Share:
+    """A warp's fragments of one operand.
+
+    The `peers` warps that read the same lines divide the summing of them. Each sums its first fragments, and
+    numbers its fragments differently, so that the main loop needs no branch for this.
+    """
+
+    def __init__(self, frame: Frame, tile: Tile, warp: str, warps: int, peer: str, peers: int):
+        self._warp, self._peer = warp, peer
+        self.tile, self.signed = tile, tile.side.is_signed(frame)
+        self.fragments = tile.lines // warps // FRAGMENT
+        self.summed = max(self.fragments // peers, 1)
+        self.reports_sums = f"{peer} < {self.fragments // self.summed}"
+        members = ["lane_g"] if tile.side is A else ["2 * lane_t", "2 * lane_t + 1"]
+        self.lines = [Line(*each) for each in product(range(self.fragments), (0, 1), members)]
+
+    def start(self, fragment: int, warp: str | None = None, peer: str | None = None) -> str:
+        """The tile's line at which a fragment begins, in this warp or in the one given."""
+        low, high = fragment % self.summed, fragment - fragment % self.summed
+        turned = f"({high} ^ (({peer or self._peer}) * {self.summed} & {self.fragments - 1}))"
+        return f"((({warp or self._warp}) * {self.fragments} + {turned}) * {FRAGMENT} + {low * FRAGMENT})"
+
+    def within(self, line: Line) -> str:
+        """A line's place in its fragment. A transposing load deals lines to the two halves in turn."""
+        return (
+            f"(2 * ({line.member}) + {line.half})"
+            if self.tile.transposed
+            else f"({8 * line.half} + {line.member})"
+        )
+
+    def index(self, line: Line) -> str:
+        return f"{self.start(line.fragment)} + {self.within(line)}"
+
+
+class Step(ABC):
+    """Multiplies `depth` of K at a time, from two sets of registers that take turns."""
+
+    depth: int
+
+    def __init__(self, frame: Frame, a: Share, b: Share):
+        self.code, self.a, self.b = frame.code, a, b
+        self.accumulators = {pair: self.code.let("uint", "acc", 0) for pair in product(a.lines, b.lines)}
+
+    @abstractmethod
+    def load(self, turn: int, stage: str, step: int) -> None:
+        """Read one step of a stage into a set of registers."""
+
+    @abstractmethod
+    def multiply(self, turn: int) -> None: ...
+
+    @abstractmethod
+    def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
+        """Which threads have the finished sums of the warp's part of the lines, and those sums."""
+
+
+class DotStep(Step):
+    """Each thread reads its own lines and uses the target's dot product."""
+
+    depth = CHUNK
+
+    def __init__(self, frame: Frame, a: Share, b: Share):
+        super().__init__(frame, a, b)
+        let = self.code.let
+        self._sums = {
+            x: {line: let("uint", "sum", 0) for line in x.lines if line.fragment < x.summed} for x in (a, b)
+        }
+        self._chunks = [
+            {(x, line): let("uint4", "chunk", "WORDS(0, 0, 0, 0)") for x in (a, b) for line in x.lines}
+            for _ in range(2)
+        ]
+
+    def load(self, turn: int, stage: str, step: int) -> None:
+        for (share, line), chunk in self._chunks[turn].items():
+            self.code(
+                f"{chunk} = *(LOCAL uint4 *)(memory + {stage} + {share.tile.place(share.index(line), str(step))});"
+            )
+
+    def multiply(self, turn: int) -> None:
+        a, b, chunks = self.a, self.b, self._chunks[turn]
+        for word in "xyzw":
+            for (row, column), acc in self.accumulators.items():
+                self.code.dot(
+                    acc, f"{chunks[a, row]}.{word}", a.signed, f"{chunks[b, column]}.{word}", b.signed
+                )
+            for share, sums in self._sums.items():
+                for line, total in sums.items():
+                    self.code.add_bytes(total, f"{chunks[share, line]}.{word}", share.signed)
+
+    def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
+        return "lane_t == 0" if share is self.a else "lane_g == 0", self._sums[share]
+
+
+class MmaStep(Step):
+    """The warp reads fragments with `ldmatrix` and multiplies them on tensor cores."""
+
+    def __init__(self, frame: Frame, a: Share, b: Share, mma: Mma):
+        super().__init__(frame, a, b)
+        let, self.depth = self.code.let, mma.k
+        self._spelling = spelled(mma.spelling, a.signed, b.signed)
+        self._sums = {
+            x: {Line(*each): let("uint", "sum", 0) for each in product(range(x.summed), (0, 1), ["lane_g"])}
+            for x in (a, b)
+        }
+        # [turn][share, fragment][half of the lines][half of the depth]
+        self._words = [
+            {
+                (x, fragment): [[let("uint", "word", 0) for _ in range(2)] for _ in range(2)]
+                for x in (a, b)
+                for fragment in range(x.fragments)
+            }
+            for _ in range(2)
+        ]
+
+    def load(self, turn: int, stage: str, step: int) -> None:
+        for (share, fragment), (low, high) in self._words[turn].items():
+            tile, start = share.tile, share.start(fragment)
+            if tile.transposed:
+                place = (
+                    f"{tile.place('lane', f'(uint){start} / {CHUNK}')} + {step * self.depth * tile.row_bytes}"
+                )
+                pairs = [self.code.let("uint", "pairs", 0) for _ in range(4)]
+                self._ldmatrix(".trans", pairs, f"{stage} + {place}")
+                for words, selector in (low, "0x6420"), (high, "0x7531"):
+                    for word, first, second in zip(words, pairs[::2], pairs[1::2], strict=True):
+                        self.code(
+                            f'asm("prmt.b32 %0, %1, %2, {selector};" : "=r"({word}) : "r"({first}), "r"({second}));'
+                        )
+                continue
+            # Each operand of `mma` must lie in neighbouring registers, so A and B are read in different orders.
+            if share is self.a:
+                row, chunk, words = "(lane & 15)", "(lane >> 4)", [low[0], high[0], low[1], high[1]]
+            else:
+                row, chunk, words = "(lane & 7 | lane >> 1 & 8)", "(lane >> 3 & 1)", [*low, *high]
+            place = f"{tile.place(row, f'{2 * step} + {chunk}')} + {start} * {tile.row_bytes}"
+            self._ldmatrix("", words, f"{stage} + {place}")
+
+    def _ldmatrix(self, modifier: str, words: list[str], offset: str) -> None:
+        text = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+        outputs = [f'"=r"({word})' for word in words]
+        self.code.ptx(text, outputs, [f'"r"(LOCAL_ADDRESS(memory) + {offset})'], touches_memory=True)
+
+    def multiply(self, turn: int) -> None:
+        a, b, words = self.a, self.b, self._words[turn]
+        text = f"{self._spelling} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+        column_pairs = list(zip(b.lines[::2], b.lines[1::2], strict=True))
+        for fragment, rows in enumerate(zip(a.lines[::2], a.lines[1::2], strict=True)):
+            low, high = words[a, fragment]
+            # Going to and fro lets each instruction reuse an operand of the one before.
+            for columns in column_pairs[:: -1 if fragment % 2 else 1]:
+                inputs = [low[0], high[0], low[1], high[1], *words[b, columns[0].fragment][columns[0].half]]
+                outputs = [f'"+r"({self.accumulators[pair]})' for pair in product(rows, columns)]
+                self.code.ptx(text, outputs, [f'"r"({word})' for word in inputs])
+        for share, sums in self._sums.items():
+            for line, total in sums.items():
+                for word in words[share, line.fragment][line.half]:
+                    self.code.add_bytes(total, word, share.signed)
+
+    def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
+        # The four threads that share a line each hold a quarter of its bytes.
+        for total, distance in product(self._sums[share].values(), (1, 2)):
+            other = self.code.let("uint", "other", 0)
+            self.code.ptx(
+                f"shfl.sync.bfly.b32 %0, %1, {distance}, 31, -1;", [f'"=r"({other})'], [f'"r"({total})']
+            )
+            self.code(f"{total} += {other};")
+        return "lane_t == 0", self._sums[share]

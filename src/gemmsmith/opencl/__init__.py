@@ -1,0 +1,6 @@
+"""The OpenCL backend, on PyOpenCL."""
+
+from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.opencl.device import OpenClDevice, default_devices, device_of_queue
+
+__all__ = ["OpenClDevice", "Tiled", "default_devices", "device_of_queue"]

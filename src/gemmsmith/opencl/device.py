@@ -1,0 +1,151 @@
+"""An OpenCL queue as a device."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache, cached_property
+from math import prod
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.dtypes import FLOAT64, UINT8, DType
+from gemmsmith.epilogue.values import Value, walk
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.gpu import schedule
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.opencl.launch import Enqueuer, launcher
+from gemmsmith.opencl.memory import Memory, may_overlap, origin
+from gemmsmith.opencl.programs import describe, driver_errors
+from gemmsmith.problem import Access, Product, Sweep
+
+
+class OpenClDevice(Device):
+    def __init__(self, hardware: cl.Device, queue: cl.CommandQueue | None = None):
+        self._hardware, self._queue = hardware, queue
+        self.gpu = describe(hardware)
+        known = _hardware()
+        self.name = f"opencl:{known.index(hardware)}" if hardware in known else "opencl"
+        self.description = f"{hardware.name.strip()} ({hardware.platform.name})"
+        self.is_gpu = _is_gpu(hardware)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        """Made on first use, so that listing devices opens no context."""
+        with _lock, driver_errors():
+            self._queue = self._queue or cl.CommandQueue(cl.Context([self._hardware]))
+            _by_queue[self._queue.int_ptr] = self
+            return Memory(self._queue)
+
+    @cached_property
+    def place(self) -> object:  # type: ignore[override]
+        return self._memory.queue
+
+    def synchronize(self) -> None:
+        with driver_errors():
+            self._memory.queue.finish()
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        return self._memory.empty(shape, dtype)
+
+    def upload(self, host: np.ndarray) -> Native:
+        return self._memory.upload(host)
+
+    def download(self, array: Native) -> np.ndarray:
+        return self._memory.download(array)
+
+    def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
+        return may_overlap(out, arrays)
+
+    def check(self, problem: Product, config: object) -> None:
+        self._check_float64(problem.result())
+        if config is not None and not isinstance(config, Blocks | Tiled):
+            raise TypeError(
+                f"config is {config!r}, which is not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled"
+            )
+        if isinstance(config, Tiled) and not self.gpu.fits(
+            config, schedule.product_key(problem, self.gpu.target)
+        ):
+            raise ValueError(
+                f"config is {config!r}, but a group on {self} has {self.gpu.max_threads} threads and "
+                f"{self.gpu.local_bytes} bytes of local memory; use smaller tiles"
+            )
+
+    def _check_float64(self, *results: Value) -> None:
+        if not self.gpu.has_float64 and any(value.dtype == FLOAT64 for value in walk(results)):
+            raise DeviceError(
+                f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU"
+            )
+
+    def product(self, problem: Product, config: object) -> Launch:
+        assert config is None or isinstance(config, Blocks | Tiled)
+
+        @cache
+        def prepare(a_aligned: bool, b_aligned: bool) -> Launch:
+            return launcher(
+                self._memory, schedule.product_schedule(problem, self.gpu, config, (a_aligned, b_aligned))
+            )
+
+        prepare(True, True)
+        return lambda arrays: prepare(_is_aligned(arrays[1]), _is_aligned(arrays[2]))(arrays)
+
+    def sweep(self, problem: Sweep) -> Launch:
+        self._check_float64(*problem.results)
+        return Enqueuer(
+            self._memory.queue, schedule.sweep_run(problem, self.gpu, tuple(range(len(problem.accesses))))
+        )
+
+    def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
+        """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
+        packed = self.empty((prod(batch), n * schedule.aligned_pitch(k)), UINT8)
+        if packed.size:
+            run, _ = schedule.align_run(batch, n, k, access.transposed(), self.gpu, (0, 1))
+            Enqueuer(self._memory.queue, run)((packed, b))
+        return packed
+
+
+def _is_aligned(array: Native) -> bool:
+    return (origin(array.base_data)[1] + array.offset) % CHUNK == 0
+
+
+def _is_gpu(hardware: cl.Device) -> bool:
+    return bool(hardware.type & cl.device_type.GPU)
+
+
+_lock = threading.RLock()
+_by_queue: WeakValueDictionary[int, OpenClDevice] = WeakValueDictionary()
+
+
+@cache
+def _hardware() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.LogicError:  # the loader's way to say that no driver is installed
+        return []
+    with driver_errors():
+        return sorted(
+            (x for platform in platforms for x in platform.get_devices()), key=lambda x: not _is_gpu(x)
+        )
+
+
+@cache
+def _default_devices() -> tuple[Device, ...]:
+    return tuple(map(OpenClDevice, _hardware()))
+
+
+def default_devices() -> tuple[Device, ...]:
+    """One for each OpenCL device, with a queue of its own."""
+    with _lock:
+        return _default_devices()
+
+
+def device_of_queue(queue: cl.CommandQueue) -> Device:
+    with _lock:
+        device = _by_queue.get(queue.int_ptr)
+        if device is None:
+            device = _by_queue[queue.int_ptr] = OpenClDevice(queue.device, queue)
+    return device

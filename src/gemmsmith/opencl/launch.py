@@ -1,0 +1,68 @@
+"""Enqueueing a schedule's kernels."""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from gemmsmith.backend import Launch, Native
+from gemmsmith.kernels.gpu.frame import KERNEL_NAME
+from gemmsmith.kernels.gpu.schedule import Run, Schedule
+from gemmsmith.opencl.memory import Memory
+from gemmsmith.opencl.programs import build, driver_errors, translated
+
+
+class Enqueuer:
+    """One run, with a kernel object of its own, so that its fixed arguments are set once."""
+
+    def __init__(self, queue: cl.CommandQueue, run: Run):
+        source = run.source
+        with driver_errors():
+            self._kernel = cl.Kernel(build(queue, source.text), KERNEL_NAME)
+            self._kernel.set_arg(len(source.pointers) + 1, struct.pack(f"{len(run.sizes)}q", *run.sizes))
+        self._queue, self._lock = queue, threading.Lock()
+        self._grid, self._group = (run.groups * source.threads,), (source.threads,)
+        self._pointers = [run.arrays[index] for index in source.pointers]
+        self._scalars = [run.arrays[index] for index in source.scalars]
+        self._outputs = run.arrays[: run.outputs]
+        self._pack = struct.Struct(source.call_format).pack
+        # Pooled memory is reused as soon as it is dropped, which is safe only if commands run in order.
+        self._is_unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+    def __call__(self, arrays: Sequence[Native]) -> None:
+        set_arg, call, waits = self._kernel.set_arg, [], []
+        try:
+            with self._lock:
+                for position, index in enumerate(self._pointers):
+                    array = arrays[index]
+                    set_arg(position, array.base_data)
+                    call.append(array.offset)
+                    waits += array.events
+                set_arg(len(call), self._pack(*call, *[arrays[index] for index in self._scalars]))
+                if self._is_unordered:
+                    cl.enqueue_barrier(self._queue)
+                done = cl.enqueue_nd_range_kernel(
+                    self._queue, self._kernel, self._grid, self._group, None, waits
+                )
+                if self._is_unordered:
+                    cl.enqueue_barrier(self._queue)
+        except cl.Error as error:
+            raise translated(error) from error
+        for index in self._outputs:
+            arrays[index].events[:] = (done,)  # it follows the events that were there
+
+
+def launcher(memory: Memory, schedule: Schedule) -> Launch:
+    enqueuers = [Enqueuer(memory.queue, run) for run in schedule.runs]
+    if len(enqueuers) == 1:
+        return enqueuers[0]
+
+    def launch(arrays: tuple[Native, ...]) -> None:
+        arrays += tuple([memory.empty((size,), dtype) for size, dtype in schedule.scratch])
+        for enqueue in enqueuers:
+            enqueue(arrays)
+
+    return launch

@@ -1,0 +1,93 @@
+"""A queue's arrays: making them, moving them, and finding where they lie."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl import array as cl_array
+from pyopencl import tools
+
+from gemmsmith.backend import Native
+from gemmsmith.dtypes import UINT8, DType
+from gemmsmith.opencl.programs import driver_errors, translated
+
+
+class Memory:
+    """Arrays come from a pool, since a driver can take longer to allocate a result than to compute it."""
+
+    def __init__(self, queue: cl.CommandQueue):
+        self.queue = queue
+        self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+        self._most_idle_bytes = queue.device.global_mem_size // 8
+        self._template = lru_cache(maxsize=1024)(self._new_template)
+
+    def _new_template(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        """An array with no memory. Making another like it skips PyOpenCL's slow checks."""
+        return cl_array.Array(self.queue, shape, dtype, allocator=self._pool, data=False)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        pool = self._pool
+        if pool.managed_bytes - pool.active_bytes > self._most_idle_bytes:
+            pool.free_held()
+        try:
+            return cl_array.empty_like(self._template(shape, dtype))
+        except cl.Error as error:
+            raise translated(error) from error
+
+    def upload(self, host: np.ndarray) -> Native:
+        with driver_errors():
+            array = cl_array.Array(
+                self.queue, host.shape, host.dtype, strides=host.strides, allocator=self._pool
+            )
+            if host.size:
+                cl.enqueue_copy(self.queue, array.base_data, host.ravel("K").view(UINT8))
+        return array
+
+    def download(self, array: Native) -> np.ndarray:
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        low, high = _span(array)
+        memory = np.empty(high - low, UINT8)
+        with driver_errors():
+            cl_array.Array(
+                self.queue,
+                memory.shape,
+                UINT8,
+                data=array.base_data,
+                offset=array.offset + low,
+                events=array.events,
+            ).get(ary=memory)
+        return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
+
+
+def _span(array: Native) -> tuple[int, int]:
+    """The bytes that an array covers, counted from its first element."""
+    reaches = [stride * (size - 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    return sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + array.dtype.itemsize
+
+
+def origin(buffer: Any) -> tuple[int, int]:
+    """A buffer's address space and where it starts there. Drivers align the spaces that they allocate."""
+    if type(buffer) is tools.PooledBuffer:
+        return buffer.int_ptr, 0
+    if buffer is None or hasattr(buffer, "svm_ptr"):
+        return 0, getattr(buffer, "svm_ptr", 0)
+    if buffer.flags & cl.mem_flags.USE_HOST_PTR:
+        return 0, buffer.get_host_array((1,), UINT8).ctypes.data
+    return (buffer.associated_memobject or buffer).int_ptr, buffer.offset
+
+
+def may_overlap(out: Native, arrays: tuple[Native, ...]) -> bool:
+    space, start = origin(out.base_data)
+    for array in arrays:
+        if type(array) is not np.ndarray:
+            other_space, other_start = origin(array.base_data)
+            if other_space == space:
+                (low, high), (other_low, other_high) = _span(out), _span(array)
+                distance = other_start + array.offset - start - out.offset
+                if other_low + distance < high and low < other_high + distance:
+                    return True
+    return False

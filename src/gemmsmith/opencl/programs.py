@@ -1,0 +1,72 @@
+"""Compiling OpenCL C, and what a device's compiler can do."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyopencl as cl
+
+from gemmsmith import cache
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.gpu.heuristics import Gpu
+from gemmsmith.kernels.gpu.target import MMA_SYNC, OPENCL, PORTABLE_DOT, PTX_DOT, Target
+
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+
+def translated(error: cl.Error) -> Exception:
+    """One of the errors that the interface promises."""
+    if error.code in (*_OUT_OF_MEMORY, cl.status_code.INVALID_BUFFER_SIZE):
+        return MemoryError(f"the OpenCL device has no room for this ({error}); use smaller operands")
+    return DeviceError(f"OpenCL failed: {error}")
+
+
+@contextmanager
+def driver_errors() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise translated(error) from error
+
+
+def _rounds_division(device: cl.Device) -> bool:
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+
+
+def build(queue: cl.CommandQueue, source: str) -> cl.Program:
+    context, device = queue.context, queue.device
+    options = "-cl-fp32-correctly-rounded-divide-sqrt" if _rounds_division(device) else ""
+    fresh: list[cl.Program] = []
+
+    def compiled(program: cl.Program) -> cl.Program:
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return program.build(options, devices=[device], cache_dir=False)
+
+    def from_source() -> bytes:
+        fresh.append(compiled(cl.Program(context, source)))
+        return bytes(fresh[0].binaries[fresh[0].devices.index(device)])
+
+    def from_binary(binary: bytes) -> cl.Program:
+        return fresh[0] if fresh else compiled(cl.Program(context, [device], [binary]))
+
+    target = f"{device.platform.version}, {device.name}, {device.driver_version}"
+    return cache.kernel(source, options, target, from_source, from_binary, owner=(context, device))
+
+
+def describe(device: cl.Device) -> Gpu:
+    extensions, capability, local_bytes = device.extensions.split(), (0, 0), device.local_mem_size
+    if "cl_nv_device_attribute_query" in extensions:  # such a driver takes inline PTX
+        capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
+    if capability == (9, 0):
+        local_bytes = 227 << 10  # the driver reports 48 KB, yet gives a kernel all that the chip has
+    dot, mma = PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= (8, 0) else None
+    return Gpu(
+        Target(OPENCL, dot, mma, _rounds_division(device)),
+        units=device.max_compute_units,
+        max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=local_bytes,
+        has_fast_local_memory=device.local_mem_type == cl.device_local_mem_type.LOCAL,
+        has_float64="cl_khr_fp64" in extensions,
+    )
