@@ -28,7 +28,7 @@ class Activation:
                 raise ValueError(f"{type(self).__name__}'s {name} is NaN; pass a number or an infinity")
         with np.errstate(over="ignore"):
             arrays = {name: np.array(number, np.float32) for name, number in numbers.items()}
-        object.__setattr__(self, "parameters", Parameters(arrays))
+        object.__setattr__(self, "parameters", Parameters.of(arrays))
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,7 @@ class Kind:
 
     on_host = True
 
-    def native(self, array: Array, argument: str) -> Native:
-        """A view that a backend can use."""
+    def _host_view(self, array: Array, argument: str) -> Native:
         if isinstance(array, np.ma.MaskedArray):
             raise TypeError(
                 f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)"
@@ -35,8 +34,9 @@ class Kind:
     def export(self, native: Native) -> Array:
         return native
 
-    def place(self, native: Native) -> object:
-        return None
+    def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
+        native = self._host_view(array, argument)
+        return native, (native.shape, native.strides, native.dtype, self, None)
 
     def transposed(self, array: Array) -> Array:
         return array.mT
@@ -46,7 +46,7 @@ class Kind:
 
 
 class _Torch(Kind):
-    def native(self, array: Array, argument: str) -> Native:
+    def _host_view(self, array: Array, argument: str) -> Native:
         torch = sys.modules["torch"]
         if array.requires_grad:
             if torch.is_grad_enabled():
@@ -79,16 +79,12 @@ class _Torch(Kind):
 class _PyOpenCL(Kind):
     on_host = False
 
-    def native(self, array: Array, argument: str) -> Native:
+    def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
         if array.queue is None:
             raise ValueError(f"{argument} has no queue; pass {argument}.with_queue(queue)")
-        size = array.dtype.itemsize
-        if size > 1 and (not array.dtype.isnative or any(x % size for x in (array.offset, *array.strides))):
-            raise ValueError(f"{argument} is unaligned or byte-swapped, which a device cannot read; copy it")
-        return array
-
-    def place(self, native: Native) -> object:
-        return native.queue
+        if array.offset and array.offset % array.dtype.itemsize:
+            raise ValueError(f"{argument} starts between two {array.dtype}s, where a device cannot; copy it")
+        return array, (array.shape, array.strides, array.dtype, self, array.queue)
 
     def transposed(self, array: Array) -> Array:
         *batch, rows, columns = range(array.ndim)
@@ -99,7 +95,7 @@ class _PyOpenCL(Kind):
 class _DLPack(Kind):
     from_dlpack: Callable[[Native], Array]
 
-    def native(self, array: Array, argument: str) -> Native:
+    def _host_view(self, array: Array, argument: str) -> Native:
         try:
             return np.from_dlpack(array)
         except (BufferError, RuntimeError) as error:
@@ -143,16 +139,16 @@ Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType, Kind, obje
 
 
 def inspect(array: Array, argument: str) -> tuple[Native, Signature]:
+    """A view that a backend can use, and its signature."""
     if type(array) is np.ndarray:
         return array, (array.shape, array.strides, array.dtype, NUMPY, None)
-    kind = find_kind(array)
+    kind = _kinds_by_type.get(type(array)) or find_kind(array)
     if kind is None:
         raise TypeError(
             f"{argument} is a {type(array).__name__}; "
             "pass a NumPy array, a torch tensor, a PyOpenCL array or a DLPack producer"
         )
-    native = kind.native(array, argument)
-    return native, (native.shape, native.strides, native.dtype, kind, kind.place(native))
+    return kind.inspect(array, argument)
 
 
 def transposed(array: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -25,11 +26,13 @@ class Spec:
 
     layouts: dict[str, Layout]
     nonzero: bool
+    has_host_arrays: bool  # other than scalars
 
 
 @lru_cache(maxsize=4096)
 def _spec(names: tuple[str, ...], signatures: tuple[Signature, ...], nonzero: bool) -> Spec:
-    return Spec({name: Layout(*each) for name, each in zip(names, signatures, strict=True)}, nonzero)
+    layouts = {name: Layout(*each) for name, each in zip(names, signatures, strict=True)}
+    return Spec(layouts, nonzero, any(each.shape and each.place is None for each in layouts.values()))
 
 
 class Parameters:
@@ -41,15 +44,23 @@ class Parameters:
 
     __slots__ = ("_uploads", "arrays", "reach", "spec")
 
-    def __init__(self, arrays: dict[str, Native], reach: int = 0, nonzero: bool = False):
-        self.arrays = tuple(arrays.values())
-        self.spec = _spec(tuple(arrays), tuple([inspect(x, "")[1] for x in self.arrays]), nonzero)
-        self.reach = reach
+    def __init__(self, arrays: tuple[Native, ...], spec: Spec, reach: int = 0):
+        self.arrays, self.spec, self.reach = arrays, spec, reach
         self._uploads: dict[Device, tuple[Native, ...]] = {}
+
+    @staticmethod
+    def of(arrays: dict[str, Native], reach: int = 0, nonzero: bool = False) -> Parameters:
+        signatures = tuple([inspect(array, name)[1] for name, array in arrays.items()])
+        return Parameters(tuple(arrays.values()), _spec(tuple(arrays), signatures, nonzero), reach)
+
+    def mapped(self, change: Callable[[Native], Native]) -> Parameters:
+        """The same values in other arrays."""
+        arrays = dict(zip(self.spec.layouts, map(change, self.arrays), strict=True))
+        return Parameters.of(arrays, self.reach, self.spec.nonzero)
 
     def on(self, device: Device) -> tuple[Native, ...]:
         """The arrays as a launch takes them. Host scalars go by value."""
-        if device.place is None:
+        if not self.spec.has_host_arrays or device.place is None:
             return self.arrays
         if device not in self._uploads:
             self._uploads[device] = tuple(
@@ -59,19 +70,16 @@ class Parameters:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = dict(zip(self.spec.layouts, self.arrays, strict=True))
-        return Parameters, (arrays, self.reach, self.spec.nonzero)
+        return Parameters.of, (arrays, self.reach, self.spec.nonzero)
 
 
-NO_PARAMETERS = Parameters({})
+NO_PARAMETERS = Parameters.of({})
 
 
-def _read(given: Array, argument: str) -> Native:
-    if find_kind(given) is not None:
-        return inspect(given, argument)[0]
-    try:
-        return np.asarray(given)
-    except ValueError as error:
-        raise ValueError(f"{argument} is not a rectangular array: {error}") from None
+def _read(given: Array, argument: str) -> tuple[Native, Signature]:
+    """Unlike operands, parameters may be Python numbers and lists of them."""
+    kind = find_kind(given)
+    return kind.inspect(given, argument) if kind else inspect(np.asarray(given), argument)
 
 
 def _is_float(dtype: DType) -> bool:
@@ -92,7 +100,7 @@ def read_scale(given: Array, argument: str) -> Native:
     """Float32 scales: a checked snapshot of host ones, or the caller's own on a device."""
     if type(given) in (float, np.float32) and _FLOAT32_TINY <= given <= _FLOAT32_MAX:
         return np.array(given, FLOAT32)
-    values = _read(given, argument)
+    values = _read(given, argument)[0]
     if not isinstance(values, np.ndarray):
         if values.dtype != FLOAT32:
             raise TypeError(f"{argument} is {values.dtype} on a device; convert it to float32")
@@ -113,7 +121,7 @@ def read_zero_point(given: Array, argument: str, dtype: DType) -> tuple[Native, 
     """Zero points for data of `dtype`, with the least and the greatest that they may hold."""
     if (type(given) is int or isinstance(given, np.integer)) and -MAX_ZERO_POINT <= given <= MAX_ZERO_POINT:
         return np.array(given, INT32), int(given), int(given)
-    values = _read(given, argument)
+    values = _read(given, argument)[0]
     if not isinstance(values, np.ndarray):
         if values.dtype != dtype:
             raise TypeError(f"{argument} is {values.dtype} on a device; convert it to the data's {dtype}")
@@ -136,7 +144,7 @@ def _convert_bias(values: np.ndarray) -> Parameters:
             narrowed = values.astype(FLOAT32, copy=False)
         if narrowed is not values and (lost := np.isinf(narrowed) & np.isfinite(values)).any():
             raise OverflowError(f"bias holds {_first(values, lost)}, which does not fit in float32")
-        return Parameters({"bias": narrowed})
+        return Parameters.of({"bias": narrowed})
     if values.dtype.kind not in "iu":
         raise TypeError(f"bias is {values.dtype}; pass int32 or float32 values")
     extremes = int(values.min(initial=0)), int(values.max(initial=0))
@@ -145,7 +153,15 @@ def _convert_bias(values: np.ndarray) -> Parameters:
             raise OverflowError(
                 f"bias holds {extreme}, which does not fit in int32; add it to an int64 result"
             )
-    return Parameters({"bias": values.astype(INT32, copy=False)}, reach=max(map(abs, extremes)))
+    return Parameters.of({"bias": values.astype(INT32, copy=False)}, reach=max(map(abs, extremes)))
+
+
+@lru_cache(maxsize=1024)
+def _device_bias(signature: Signature) -> tuple[Spec, int]:
+    dtype = Layout(*signature).dtype
+    if dtype != INT32 and dtype not in FLOATS:
+        raise TypeError(f"bias is {dtype} on a device; convert it to int32 or float32")
+    return _spec(("bias",), (signature,), False), -limits(INT32)[0] if dtype == INT32 else 0
 
 
 # Checking a host bias and uploading it can cost more than the product, and comparing it with the last one
@@ -159,11 +175,9 @@ _recent_biases: dict[
 
 def read_bias(given: Array) -> tuple[tuple[int, ...], Parameters]:
     """A bias's shape, and its present values."""
-    values = given if type(given) is np.ndarray else _read(given, "bias")
+    values, signature = _read(given, "bias")
     if type(values) is not np.ndarray:
-        if values.dtype != INT32 and values.dtype not in FLOATS:
-            raise TypeError(f"bias is {values.dtype} on a device; convert it to int32 or float32")
-        return values.shape, Parameters({"bias": values}, reach=1 << 31 if values.dtype == INT32 else 0)
+        return values.shape, Parameters((values,), *_device_bias(signature))
     if values.nbytes > _RECENT_BIAS_BYTES:
         return values.shape, _convert_bias(values)
     content = values.tobytes(), values.shape, values.dtype

@@ -40,7 +40,7 @@ def finish(
     if dtype in ACCUMULATORS and not (isinstance(scale, np.ndarray) and (scale == 1).all()):
         raise ValueError(f"an {dtype} result cannot take a scale; leave it out, or ask for a float result")
 
-    scaling = Parameters({"a_scale": scale})
+    scaling = Parameters.of({"a_scale": scale})
     layouts = scaling.spec.layouts | keywords.layouts
     site = locate(None, {"acc": layout}, layouts)
     arrays = (array for each in (scaling, *others) for array in each.on(site.device))

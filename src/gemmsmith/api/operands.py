@@ -121,11 +121,9 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
     access = Access("b", given.dtype, (*(batch_steps or (0,)), *steps[-2:]))
     packed = target.pack(site.fetch(data, given), batch or (1,), k, n, access)
 
-    arrays = {
-        name: x if isinstance(x, np.ndarray) else copy_into(target, target.empty(x.shape, x.dtype), x)
-        for name, x in zip(operand.spec.layouts, parameters.arrays, strict=True)
-    }
-    parameters = Parameters(arrays, parameters.reach, operand.spec.nonzero)
+    parameters = parameters.mapped(
+        lambda x: x if isinstance(x, np.ndarray) else copy_into(target, target.empty(x.shape, x.dtype), x)
+    )
     strides = [
         packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)
     ]

@@ -75,7 +75,7 @@ def affine_parameters(
     """The parameters of `dtype` data whose zero points lie in `[least, greatest]`."""
     low, high = limits(dtype)
     reach = max(greatest - low, high - least)
-    return Parameters({"scale": scale, "zero_point": zero_point}, reach, nonzero=bool(least or greatest))
+    return Parameters.of({"scale": scale, "zero_point": zero_point}, reach, nonzero=bool(least or greatest))
 
 
 def read_parameters(
@@ -146,12 +146,9 @@ class Quantized(Affine):
         """A view with rows and columns swapped, in the parameters too."""
         if len(self.shape) < 2:
             raise ValueError(f"data of shape {self.shape} has no two axes to swap")
-        own = self._parameters
-        arrays = {
-            name: transposed(array) if array.shape else array
-            for name, array in zip(own.spec.layouts, own.arrays, strict=True)
-        }
-        return assemble(transposed(self._data), Parameters(arrays, own.reach, own.spec.nonzero))
+        return assemble(
+            transposed(self._data), self._parameters.mapped(lambda x: transposed(x) if x.shape else x)
+        )
 
     def dequantize(self) -> Array:
         """`scale * (data - zero_point)` as float32."""

@@ -91,7 +91,11 @@ def locate(
     given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Device | None = None
 ) -> Site:
     """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
-    queues = {name: each.place for name, each in {**operands, **others}.items() if each.place is not None}
+    on_devices = {name: each for name, each in {**operands, **others}.items() if each.place is not None}
+    for name, layout in on_devices.items():
+        if not layout.is_addressable:
+            raise ValueError(f"{name} is unaligned or byte-swapped, which a device cannot read; copy it")
+    queues = {name: layout.place for name, layout in on_devices.items()}
     device = device_at(next(iter(queues.values()))) if queues else packed
     if (
         isinstance(given, str)

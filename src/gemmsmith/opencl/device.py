@@ -16,10 +16,9 @@ from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu import schedule
-from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.opencl.launch import Enqueuer, launcher
-from gemmsmith.opencl.memory import Memory, may_overlap, origin
+from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
 from gemmsmith.opencl.programs import describe, driver_errors
 from gemmsmith.problem import Access, Product, Sweep
 
@@ -91,7 +90,7 @@ class OpenClDevice(Device):
             )
 
         prepare(True, True)
-        return lambda arrays: prepare(_is_aligned(arrays[1]), _is_aligned(arrays[2]))(arrays)
+        return lambda arrays: prepare(starts_aligned(arrays[1]), starts_aligned(arrays[2]))(arrays)
 
     def sweep(self, problem: Sweep) -> Launch:
         self._check_float64(*problem.results)
@@ -106,10 +105,6 @@ class OpenClDevice(Device):
             run, _ = schedule.align_run(batch, n, k, access.transposed(), self.gpu, (0, 1))
             Enqueuer(self._memory.queue, run)((packed, b))
         return packed
-
-
-def _is_aligned(array: Native) -> bool:
-    return (origin(array.base_data)[1] + array.offset) % CHUNK == 0
 
 
 def _is_gpu(hardware: cl.Device) -> bool:
@@ -127,9 +122,9 @@ def _hardware() -> list[cl.Device]:
     except cl.LogicError:  # the loader's way to say that no driver is installed
         return []
     with driver_errors():
-        return sorted(
-            (x for platform in platforms for x in platform.get_devices()), key=lambda x: not _is_gpu(x)
-        )
+        # A driver that is registered twice lists its devices twice.
+        distinct = dict.fromkeys(device for platform in platforms for device in platform.get_devices())
+        return sorted(distinct, key=lambda device: not _is_gpu(device))
 
 
 @cache

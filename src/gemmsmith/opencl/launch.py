@@ -6,6 +6,7 @@ import struct
 import threading
 from collections.abc import Sequence
 
+import numpy as np
 import pyopencl as cl
 
 from gemmsmith.backend import Launch, Native
@@ -16,32 +17,36 @@ from gemmsmith.opencl.programs import build, driver_errors, translated
 
 
 class Enqueuer:
-    """One run, with a kernel object of its own, so that its fixed arguments are set once."""
+    """One run, with a kernel object of its own."""
 
     def __init__(self, queue: cl.CommandQueue, run: Run):
         source = run.source
         with driver_errors():
             self._kernel = cl.Kernel(build(queue, source.text), KERNEL_NAME)
-            self._kernel.set_arg(len(source.pointers) + 1, struct.pack(f"{len(run.sizes)}q", *run.sizes))
+        # Left to guess an argument's type, PyOpenCL takes longer than the launch does.
+        self._kernel.set_scalar_arg_dtypes([None] * len(source.pointers) + [np.dtype(np.void)] * 2)
         self._queue, self._lock = queue, threading.Lock()
         self._grid, self._group = (run.groups * source.threads,), (source.threads,)
         self._pointers = [run.arrays[index] for index in source.pointers]
         self._scalars = [run.arrays[index] for index in source.scalars]
         self._outputs = run.arrays[: run.outputs]
         self._pack = struct.Struct(source.call_format).pack
+        self._sizes = struct.pack(f"{len(run.sizes)}q", *run.sizes)
         # Pooled memory is reused as soon as it is dropped, which is safe only if commands run in order.
         self._is_unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
     def __call__(self, arrays: Sequence[Native]) -> None:
-        set_arg, call, waits = self._kernel.set_arg, [], []
+        buffers, call, waits = [], [], []
+        for index in self._pointers:
+            array = arrays[index]
+            buffers.append(array.base_data)
+            call.append(array.offset)
+            waits += array.events
+        for index in self._scalars:
+            call.append(arrays[index].item())
         try:
             with self._lock:
-                for position, index in enumerate(self._pointers):
-                    array = arrays[index]
-                    set_arg(position, array.base_data)
-                    call.append(array.offset)
-                    waits += array.events
-                set_arg(len(call), self._pack(*call, *[arrays[index] for index in self._scalars]))
+                self._kernel.set_args(*buffers, self._pack(*call), self._sizes)
                 if self._is_unordered:
                     cl.enqueue_barrier(self._queue)
                 done = cl.enqueue_nd_range_kernel(

@@ -12,6 +12,7 @@ from pyopencl import tools
 
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import UINT8, DType
+from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.opencl.programs import driver_errors, translated
 
 
@@ -69,7 +70,7 @@ def _span(array: Native) -> tuple[int, int]:
     return sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + array.dtype.itemsize
 
 
-def origin(buffer: Any) -> tuple[int, int]:
+def _origin(buffer: Any) -> tuple[int, int]:
     """A buffer's address space and where it starts there. Drivers align the spaces that they allocate."""
     if type(buffer) is tools.PooledBuffer:
         return buffer.int_ptr, 0
@@ -80,11 +81,17 @@ def origin(buffer: Any) -> tuple[int, int]:
     return (buffer.associated_memobject or buffer).int_ptr, buffer.offset
 
 
+def starts_aligned(array: Native) -> bool:
+    """Whether the first byte lies on a chunk. A plan's signature does not say."""
+    buffer = array.base_data
+    return not (array.offset + (0 if type(buffer) is tools.PooledBuffer else _origin(buffer)[1])) % CHUNK
+
+
 def may_overlap(out: Native, arrays: tuple[Native, ...]) -> bool:
-    space, start = origin(out.base_data)
+    space, start = _origin(out.base_data)
     for array in arrays:
         if type(array) is not np.ndarray:
-            other_space, other_start = origin(array.base_data)
+            other_space, other_start = _origin(array.base_data)
             if other_space == space:
                 (low, high), (other_low, other_high) = _span(out), _span(array)
                 distance = other_start + array.offset - start - out.offset

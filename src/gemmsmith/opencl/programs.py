@@ -37,7 +37,7 @@ def _rounds_division(device: cl.Device) -> bool:
 
 def build(queue: cl.CommandQueue, source: str) -> cl.Program:
     context, device = queue.context, queue.device
-    options = "-cl-fp32-correctly-rounded-divide-sqrt" if _rounds_division(device) else ""
+    options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * _rounds_division(device)
     fresh: list[cl.Program] = []
 
     def compiled(program: cl.Program) -> cl.Program:

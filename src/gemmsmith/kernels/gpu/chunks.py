@@ -10,48 +10,44 @@ from gemmsmith.kernels.gpu.frame import Frame, Signature, Source
 CHUNK = 16
 
 
-def _define_gather(code: Code) -> None:
-    def word(first: int) -> str:
-        return word_of([f"count > {index} ? from[{index} * stride] : 0" for index in range(first, first + 4)])
+_EDGE = """\
+FUNCTION uint4 edge(GLOBAL const uchar *from, long stride, int count) {
+  ulong low = 0, high = 0;
+  #pragma unroll 1
+  for (int index = min(count, 16) - 1; index >= 0; --index) {
+    high = high << 8 | low >> 56;
+    low = low << 8 | from[index * stride];
+  }
+  return WORDS((uint)low, (uint)(low >> 32), (uint)high, (uint)(high >> 32));
+}"""
 
-    def whole(first: int) -> str:
-        return word_of([f"from[{index} * stride]" for index in range(first, first + 4)])
-
-    code.functions["gather"] = "\n".join(
-        [
-            "FUNCTION uint4 gather(GLOBAL const uchar *from, long stride, int count) {",
-            f"  if (count >= {CHUNK}) return WORDS({', '.join(map(whole, range(0, CHUNK, 4)))});",
-            f"  return WORDS({', '.join(map(word, range(0, CHUNK, 4)))});",
-            "}",
-        ]
-    )
-
-
-def _define_realign(code: Code) -> None:
-    shifted = (f"(uint)(((ulong)w{index + 1} << 32 | w{index}) >> 8 * skew)" for index in range(4))
-    code.functions["realign"] = "\n".join(
-        [
-            "FUNCTION uint4 realign(GLOBAL const uchar *from, int count, bool has_bytes_before) {",
-            "  int skew = (int)((size_t)from & 3);",
-            "  if (skew ? count < 20 - skew || !has_bytes_before : count < 16) return gather(from, 1, count);",
-            "  GLOBAL const uint *words = (GLOBAL const uint *)(from - skew);",
-            "  uint w0 = words[0], w1 = words[1], w2 = words[2], w3 = words[3], w4 = skew ? words[4] : 0;",
-            f"  return WORDS({', '.join(shifted)});",
-            "}",
-        ]
-    )
+_REALIGN = """\
+#define JOINED(low, high) (uint)(((ulong)(high) << 32 | (low)) >> 8 * skew)
+FUNCTION uint4 realign(GLOBAL const uchar *from, int skew) {
+  GLOBAL const uint *words = (GLOBAL const uint *)(from - skew);
+  uint w0 = words[0], w1 = words[1], w2 = words[2], w3 = words[3], w4 = skew ? words[4] : 0;
+  return WORDS(JOINED(w0, w1), JOINED(w1, w2), JOINED(w2, w3), JOINED(w3, w4));
+}"""
 
 
-def read_chunk(code: Code, address: str, stride: str, count: str, position: str) -> str:
-    """A uint4 of the bytes from `position` of a run that has `count` more, and then zeros.
-
-    Aligned words are read in place of bytes wherever they lie within the run.
-    """
-    _define_gather(code)
-    if stride != "1":
-        return f"gather({address}, {stride}, {count})"
-    _define_realign(code)
-    return f"realign({address}, {count}, {position} > 0)"
+def read_chunk(
+    code: Code, address: str, stride: str, count: str, position: str, aligned: bool = False
+) -> str:
+    """A uint4 of the bytes from `position` of a run that has `count` more, and then zeros."""
+    code.functions["edge"] = _EDGE
+    address, is_inside = code.let("GLOBAL const uchar *", "from", address), f"{count} >= {CHUNK}"
+    if aligned:
+        whole = f"*(GLOBAL const uint4 *){address}"
+    elif stride == "1":
+        # The aligned words that cover the chunk, provided that they lie within the run.
+        code.functions["realign"] = _REALIGN
+        skew = code.let("int", "skew", f"(int)((size_t){address} & 3)")
+        whole = f"realign({address}, {skew})"
+        is_inside = f"({skew} ? {count} >= {CHUNK + 4} - {skew} && {position} > 0 : {is_inside})"
+    else:
+        steps = [f"{address}[{index} * {stride}]" for index in range(CHUNK)]
+        whole = f"WORDS({', '.join(word_of(steps[first : first + 4]) for first in range(0, CHUNK, 4))})"
+    return f"{is_inside} ? {whole} : edge({address}, {stride}, {count})"
 
 
 @cache

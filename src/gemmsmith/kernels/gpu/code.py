@@ -55,7 +55,7 @@ class Code:
     ) -> None:
         """Inline PTX, kept in program order. Operands are written with their constraints, as `"r"(x)`."""
         clobbers = ' : "memory"' if touches_memory else ""
-        self(f'asm volatile("{text}" : {", ".join(outputs)} : {", ".join(inputs)}{clobbers});')
+        self(f'__asm__ volatile("{text}" : {", ".join(outputs)} : {", ".join(inputs)}{clobbers});')
 
     def dot(self, acc: str, x: str, x_signed: bool, y: str, y_signed: bool) -> None:
         """Add the products of two words of bytes to the uint `acc`."""

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gemmsmith.dtypes import INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.product import ProductKey
 from gemmsmith.kernels.gpu.target import Target
 from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.kernels.gpu.warps import FRAGMENT
 from gemmsmith.problem import Product
-from gemmsmith.sizes import ceil_div, round_up
+from gemmsmith.sizes import ceil_div, power_of_two, round_up
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,73 @@ class Gpu:
         return config.threads <= self.max_threads and config.local_bytes(key) <= self.local_bytes
 
 
+# Shapes of tile, as (block_m, block_n, warps_m, warps_n), largest first. Each is a compiled kernel, so M meets
+# only these few however it varies.
+_MMA_TILES = ((256, 128, 4, 2), (128, 128, 2, 2), (64, 128, 2, 2), (64, 64, 2, 2), (16, 32, 1, 2))
+_DOT_TILES = ((128, 64, 4, 2), (32, 64, 2, 2), (16, 32, 1, 2))
+
+# A tile's cost in multiply-adds, fitted on an H100: its epilogue costs as much as this much more of K, and each
+# byte that it loads as much as this many.
+_EPILOGUE_DEPTH = 300
+_LOAD_COST = 16
+
+# Splitting K takes a second launch, which only a long serial loop repays.
+_SPLIT_FROM_K = 12288
+_LEAST_PIECE = 2048
+_PIECE_MULTIPLE = 256
+
+_ALIGN_FROM_READS = 256
+_ALIGN_FROM_WORK = 1 << 30
+
+
 def choose(problem: Product, gpu: Gpu, key: ProductKey) -> Blocks | Tiled:
-    if gpu.target.mma:
-        return Tiled(16, 64, 128, 1, 4, 4) if problem.m <= 16 else Tiled(128, 128, 64, 2, 2, 3)
-    return Blocks(1 if problem.m == 1 else 4, 4, 16)
+    shapes = (_MMA_TILES if gpu.target.mma else _DOT_TILES) if gpu.has_fast_local_memory else ()
+    candidates = [tiled for shape in shapes if (tiled := _fitted(shape, problem, gpu, key))]
+    if not candidates:
+        return Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16)
+    return min(candidates, key=lambda config: _cost(problem, gpu, config))
+
+
+def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu, key: ProductKey) -> Tiled | None:
+    """A shape cut down to N, with the deepest pipeline that K can fill and the device can hold."""
+    block_m, block_n, warps_m, warps_n = shape
+    block_n = min(block_n, max(power_of_two(problem.n), FRAGMENT))
+    warps_n = min(warps_n, block_n // FRAGMENT)
+    # Small tiles have little work in each turn of the loop, and need long turns to hide its latency.
+    longest = 64 if gpu.target.mma is None else 256 if block_m + block_n <= 128 else 128
+    block_k = min(longest, 256 if problem.k >= 1024 else 128 if problem.k > 256 else 64)
+    most_stages = 2 if gpu.target.mma is None else 4 if block_m == FRAGMENT or block_k == 64 else 3
+    stages = max(min(most_stages, ceil_div(problem.k, block_k) + 1), 2)
+    for depth, count in (block_k, stages), (64, stages), (64, min(stages, 3)), (64, 2):
+        config = Tiled(block_m, block_n, depth, warps_m, warps_n, count)
+        if gpu.fits(config, key):
+            return config
+    return None
+
+
+def _tiles(problem: Product, config: Tiled) -> int:
+    return problem.count * ceil_div(problem.m, config.block_m) * ceil_div(problem.n, config.block_n)
+
+
+def _cost(problem: Product, gpu: Gpu, config: Tiled) -> int:
+    """The work of the busiest compute unit."""
+    depth = min(piece_depth(problem, gpu, config), max(problem.k, 1))
+    turns = ceil_div(_tiles(problem, config) * ceil_div(max(problem.k, 1), depth), gpu.units)
+    area, lines = config.block_m * config.block_n, config.block_m + config.block_n
+    return turns * (area * (depth + _EPILOGUE_DEPTH) + _LOAD_COST * lines * depth)
 
 
 def piece_depth(problem: Product, gpu: Gpu, config: Blocks | Tiled) -> int:
-    return EXACT_DEPTH
+    """How much of K one group takes. K is split to keep wide sums exact, and to fill a device."""
+    pieces = ceil_div(problem.k, EXACT_DEPTH) if problem.epilogue.product_dtype == INT64 else 1
+    pieces = max(pieces, ceil_div(problem.k, 1 << 30), 1)  # kernels count a piece's steps in 32 bits
+    if isinstance(config, Tiled) and problem.k >= _SPLIT_FROM_K:
+        to_fill = gpu.units * max(8 // (config.warps_m * config.warps_n), 1) // _tiles(problem, config)
+        pieces = max(pieces, min(to_fill, problem.k // _LEAST_PIECE))
+    return round_up(max(ceil_div(problem.k, pieces), 1), _PIECE_MULTIPLE)
 
 
 def repays_aligning(problem: Product, lines: int) -> bool:
-    return (
-        problem.m * problem.n // lines >= 512 and problem.count * problem.m * problem.n * problem.k >= 1 << 30
-    )
+    """Whether an operand with this many lines is read often enough to be worth copying into aligned rows."""
+    reads = problem.m * problem.n // lines
+    return reads >= _ALIGN_FROM_READS and problem.count * lines * reads * problem.k >= _ALIGN_FROM_WORK

@@ -21,8 +21,7 @@ from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel
 from gemmsmith.problem import Access, Product, Sweep, element_of
 from gemmsmith.sizes import ceil_div, power_of_two, round_up
 
-# Offsets within a tile are 32 bits, and a tile has at most 256 rows.
-_MAX_ALIGNED_STRIDE = 1 << 23
+_ZERO_POINTS = ("a_zero_point", "b_zero_point")
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,6 @@ class _Operand:
     lines: int
     array: int
     starts_aligned: bool
-    is_padded: bool = False
 
     @property
     def is_transposed(self) -> bool:
@@ -142,9 +140,8 @@ class _Operand:
     def is_aligned(self) -> bool:
         if _dense_axis(self.access) is None or not self.starts_aligned:
             return False
-        *batch, pitch, _ = (self.access.transposed() if self.is_transposed else self.access).strides
-        is_whole = self.is_padded or not self.is_transposed or self.lines % CHUNK == 0
-        return is_whole and 0 <= pitch < _MAX_ALIGNED_STRIDE and not any(x % CHUNK for x in (*batch, pitch))
+        strides = (self.access.transposed() if self.is_transposed else self.access).strides
+        return not any(stride % CHUNK for stride in strides[:-1])
 
     def aligned(self, schedule: Schedule, problem: Product, gpu: Gpu) -> _Operand:
         """A copy in scratch memory, transposed if this is. Matrices that a broadcast repeats are copied once."""
@@ -158,7 +155,7 @@ class _Operand:
         run, copy = align_run(batch, rows, columns, source, gpu, (array, self.array))
         schedule.runs.append(run)
         strides = (copy.transposed() if self.is_transposed else copy).strides
-        return _Operand(replace(self.access, strides=strides), self.lines, array, True, True)
+        return _Operand(replace(self.access, strides=strides), self.lines, array, True)
 
 
 def _target(gpu: Gpu, config: Blocks | Tiled) -> Target:
@@ -234,9 +231,6 @@ def product_schedule(
     return schedule
 
 
-_ZERO_POINTS = ("a_zero_point", "b_zero_point")
-
-
 def _product_run(
     problem: Product,
     gpu: Gpu,
@@ -248,6 +242,7 @@ def _product_run(
 ) -> Run:
     key = product_key(problem, _target(gpu, config))
     numbers = {"m": problem.m, "n": problem.n, "k": problem.k, "piece_k": depth}
+    numbers |= {"wants_row_sums": int(problem.b_offset)}
     numbers |= {
         "pieces": max(ceil_div(problem.k, depth), 1),
         "out_piece": problem.count * problem.m * problem.n,

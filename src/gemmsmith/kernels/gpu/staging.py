@@ -6,7 +6,7 @@ across all the lines. Chunks are swizzled, so that the same chunk of eight neigh
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmsmith.kernels.gpu.chunks import CHUNK, read_chunk
 from gemmsmith.kernels.gpu.frame import Frame
@@ -48,91 +48,115 @@ class Tile:
         return f"(({row} & ~14) | ({row} & 6) << 1 | ({row} & 8) >> 2)" if self.transposed else row
 
 
+@dataclass(frozen=True)
+class _Chunk:
+    """One of a thread's chunks: `further` rows below the one at `row` and `byte`, which `pointer` points to."""
+
+    row: str
+    byte: str
+    place: str
+    pointer: str
+    further: int = 0
+
+
 class Loader:
     """Fills tiles through registers, from any strides. Bytes past the operand's edges become zeros."""
 
     def __init__(self, frame: Frame, tile: Tile, aligned: bool):
-        self.frame, self.code, self.tile, self.aligned = frame, frame.code, tile, aligned
+        self.code, self.tile, self.aligned = frame.code, tile, aligned
         side, code, name = tile.side, frame.code, tile.side.name
-        self.corner = side.corner(frame)
-        self.k_stride = frame.stride(name, side.k_axis)
+        corner, self.k_stride = side.corner(frame), frame.stride(name, side.k_axis)
         strides = frame.stride(name, side.line_axis), self.k_stride
         self.row_stride, self.byte_stride = reversed(strides) if tile.transposed else strides
 
-        rows, chunks = tile.size // tile.row_bytes, tile.size // CHUNK
-        self.count = max(chunks // frame.threads, 1)
-        self.is_busy = f"THREAD < {chunks}" if chunks < frame.threads else "true"
+        rows, count = tile.size // tile.row_bytes, tile.size // CHUNK
+        self.is_busy = f"THREAD < {count}" if count < frame.threads else "true"
         # Neighbouring threads read neighbouring bytes.
         goes_down = self.row_stride == "1" and self.byte_stride != "1"
-        self.rows, self.bytes, self.places = [], [], []
-        for index in range(self.count):
+        # The swizzle and the order of rows repeat every 16 rows, so further chunks need no more registers.
+        period = count if goes_down else max(16 * tile.row_chunks // frame.threads, 1)
+        self.chunks: list[_Chunk] = []
+        for index in range(max(count // frame.threads, 1)):
+            if index >= period:
+                further = (index - index % period) * frame.threads // tile.row_chunks
+                self.chunks.append(replace(self.chunks[index % period], further=further))
+                continue
             number = f"((uint)THREAD + {index * frame.threads})"
-            row, chunk = (
-                (f"{number} % {rows}", f"{number} / {rows}")
-                if goes_down
-                else (f"{number} / {tile.row_chunks}", f"{number} % {tile.row_chunks}")
+            row = code.let(
+                "int", f"{name}_row", f"{number} % {rows}" if goes_down else f"{number} / {tile.row_chunks}"
             )
-            row, chunk = code.let("int", f"{name}_row", row), code.let("int", f"{name}_chunk", chunk)
-            self.rows.append(tile.source_row(row))
-            self.bytes.append(f"{chunk} * {CHUNK}")
-            self.places.append(code.let("int", f"{name}_place", tile.place(row, chunk)))
-        self._held: dict[int, str] = {}
+            chunk = f"{number} / {rows}" if goes_down else f"{number} % {tile.row_chunks}"
+            place = code.let("int", f"{name}_place", tile.place(row, chunk))
+            row, byte = tile.source_row(row), code.let("int", f"{name}_byte", f"{chunk} * {CHUNK}")
+            address = f"{corner} + {row} * {self.row_stride} + {byte} * {self.byte_stride}"
+            self.chunks.append(
+                _Chunk(row, byte, place, code.let("GLOBAL const uchar *", f"{name}_next", address))
+            )
+        self._held: dict[_Chunk, str] = {}
 
-    def _remaining(self, index: int, k: str) -> str:
-        """How many bytes of the operand there are from the start of a chunk on."""
-        rows, bytes_ = self.tile.side.count, f"depth - {k}"
-        if self.tile.transposed:
-            rows, bytes_ = bytes_, rows
-        return f"({self.rows[index]} < {rows} ? {bytes_} - {self.bytes[index]} : 0)"
+    def advance(self, steps: object) -> None:
+        """Move along K."""
+        for chunk in self.chunks:
+            if not chunk.further:
+                self.code(f"{chunk.pointer} += ({steps}) * {self.k_stride};")
 
-    def _address(self, index: int, k: str) -> str:
-        within = f"{self.rows[index]} * {self.row_stride} + {self.bytes[index]} * {self.byte_stride}"
-        return f"({self.corner} + {k} * {self.k_stride} + {within})"
+    def _extent(self, chunk: _Chunk, k: str | None) -> tuple[str, str]:
+        """Whether a chunk's row exists, and how many bytes that has from there on. No `k` means K goes on."""
+        lines, depth = self.tile.side.count, f"depth - {k}" if k else self.tile.depth
+        rows, bytes_ = (depth, lines) if self.tile.transposed else (lines, depth)
+        exists = "true" if self.tile.transposed and not k else f"{chunk.further} < {rows} - {chunk.row}"
+        return f"{self.is_busy} && {exists}", f"{bytes_} - {chunk.byte}"
 
-    def begin(self, index: int, k: str, stage: str, wanted: str, is_whole: bool) -> None:
+    def _address(self, chunk: _Chunk) -> str:
+        return f"({chunk.pointer} + {chunk.further} * {self.row_stride})"
+
+    def _place(self, chunk: _Chunk, stage: str) -> str:
+        return f"{stage} + {chunk.place} + {chunk.further * self.tile.row_bytes}"
+
+    def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
         """Start on one chunk of the tile at `k`, if `wanted`. `is_whole` says that K does not end within it."""
-        code, address = self.code, self._address(index, k)
-        count = code.let("int", "count", f"{wanted} && {self.is_busy} ? {self._remaining(index, k)} : 0")
-        position = self.bytes[index] if self.tile.transposed else f"{k} + {self.bytes[index]}"
-        chunk = read_chunk(code, address, self.byte_stride, count, position)
-        if self.aligned:
-            chunk = f"{count} >= {CHUNK} ? *(GLOBAL const uint4 *){address} : {chunk}"
-        self._held[index] = code.let("uint4", "held", chunk)
+        code, address, (exists, remaining) = self.code, self._address(chunk), self._extent(chunk, k)
+        count = code.let("int", "count", f"{wanted} && {exists} ? {remaining} : 0")
+        position = chunk.byte if self.tile.transposed else f"{k} + {chunk.byte}"
+        value = read_chunk(code, address, self.byte_stride, count, position, self.aligned)
+        self._held[chunk] = code.let("uint4", "held", value)
 
     def end(self, stage: str) -> None:
         """Finish what was begun, as late as possible, so that arithmetic hides the wait."""
-        for index, held in self._held.items():
-            self.code(
-                f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {stage} + {self.places[index]}) = {held};"
-            )
+        for chunk, held in self._held.items():
+            self.code(f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {held};")
         self._held.clear()
 
 
 class AsyncLoader(Loader):
-    """Fills tiles with `cp.async`, from rows that start on chunks and that are whole chunks across the lines."""
+    """Fills tiles with `cp.async`, from rows that start on chunks.
 
-    def __init__(self, frame: Frame, tile: Tile):
-        super().__init__(frame, tile, aligned=True)
-        # Lines past the edge repeat the last, so that whole tiles need no test. Their results are not stored.
-        last, self._offsets = f"({tile.side.count} - 1)", []
-        for row, byte in zip(self.rows, self.bytes, strict=True):
-            row, byte = (
-                (row, f"min({byte}, {last} & -{CHUNK})") if tile.transposed else (f"min({row}, {last})", byte)
-            )
-            self._offsets.append(self.code.let("uint", "offset", f"{row} * (uint){self.row_stride} + {byte}"))
+    Lines past the edge keep whatever the tile held, since their results are not stored.
+    """
 
-    def begin(self, index: int, k: str, stage: str, wanted: str, is_whole: bool) -> None:
+    def advance(self, steps: object) -> None:
+        super().advance(steps)
+        for chunk in self.chunks:
+            if not chunk.further:  # or the compiler would keep a pointer for every chunk
+                self.code.ptx("", [f'"+l"({chunk.pointer})'])
+
+    def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
+        exists, remaining = self._extent(chunk, None if is_whole else k)
+        # The copy fills the rest of a chunk with zeros. Steps past the end of K need them in either layout.
+        size, count = str(CHUNK), f"min(max({remaining}, 0), {CHUNK})"
+        if self.tile.transposed:
+            exists, size = self.is_busy, f"{exists} ? {count} : 0"
+        elif not is_whole:
+            size = count
         operands = [
-            f'"r"(LOCAL_ADDRESS(memory) + {stage} + {self.places[index]})',
-            f'"l"({self.corner} + {k} * {self.k_stride} + {self._offsets[index]})',
-            f'"r"((int)({wanted} && {self.is_busy}))',
+            f'"r"(LOCAL_ADDRESS(memory) + {self._place(chunk, stage)})',
+            f'"l"({self._address(chunk)})',
+            f'"r"((int)({wanted} && {exists}))',
+            f'"r"({size})',
         ]
-        if not is_whole:
-            count = f"{self.rows[index]} < depth - {k} ? {CHUNK} : 0"
-            if not self.tile.transposed:
-                count = f"min(max(depth - {k} - {self.bytes[index]}, 0), {CHUNK})"
-            operands.append(f'"r"({count})')  # the rest of the chunk is filled with zeros
-        copy = f"cp.async.cg.shared.global.L2::128B [%0], [%1], {CHUNK}{'' if is_whole else ', %3'};"
+        copy = (
+            f"cp.async.cg.shared.global.L2::128B [%0], [%1], {CHUNK}{'' if size == str(CHUNK) else ', %3'};"
+        )
         self.code.ptx(
             f"{{ .reg .pred p; setp.ne.b32 p, %2, 0; @p {copy} }}", (), operands, touches_memory=True
         )

@@ -11,6 +11,9 @@ from gemmsmith.kernels.gpu.staging import AsyncLoader, Loader, Tile
 from gemmsmith.kernels.gpu.tile_output import TileOutput, output_bytes
 from gemmsmith.kernels.gpu.warps import FRAGMENT, WARP, DotStep, MmaStep, Share, Step
 
+# Smaller tiles wait for memory, and would gain nothing for a second copy of the loop.
+_OPTIONAL_SUMS_FROM = 128
+
 
 @dataclass(frozen=True)
 class Tiled:
@@ -74,7 +77,7 @@ def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> 
             side, lines, config.block_k, is_transposed and mma is not None, sum(x.size for x in tiles)
         )
         is_aligned &= tile.transposed == is_transposed
-        loaders.append(AsyncLoader(frame, tile) if is_aligned and mma else Loader(frame, tile, is_aligned))
+        loaders.append((AsyncLoader if is_aligned and mma else Loader)(frame, tile, is_aligned))
         tiles.append(tile)
     a = Share(frame, tiles[0], "warp_m", config.warps_m, "warp_n", config.warps_n)
     b = Share(frame, tiles[1], "warp_n", config.warps_n, "warp_m", config.warps_m)
@@ -89,46 +92,62 @@ class _Pipeline:
     """The main loop. The last tile of K goes first, so that only the prologue meets a partial one."""
 
     def __init__(self, frame: Frame, config: Tiled, loaders: list[Loader], step: Step):
-        self.code, self.config, self.loaders, self.step = frame.code, config, loaders, step
-        self.chunks = [(loader, index) for loader in loaders for index in range(loader.count)]
+        self.frame, self.code, self.config, self.loaders, self.step = frame, frame.code, config, loaders, step
+        self.chunks = [(loader, chunk) for loader in loaders for chunk in loader.chunks]
         self.is_async = any(isinstance(loader, AsyncLoader) for loader in loaders)
 
     def run(self) -> None:
         code, config = self.code, self.config
         code(f"int last_k = max(depth - 1, 0) & -{config.block_k};")
+        self._advance("last_k")
         for stage in range(config.stages - 1):
             k = str((stage - 1) * config.block_k) if stage else "last_k"
             offset = str(stage * config.stage_bytes)
-            for loader, index in self.chunks:
-                loader.begin(index, k, offset, f"{k} < last_k" if stage else "true", is_whole=stage > 0)
+            for loader, chunk in self.chunks:
+                loader.begin(chunk, k, offset, f"{k} < last_k" if stage else "true", is_whole=stage > 0)
             self._commit(offset)
+            self._advance(config.block_k if stage else "-last_k")
         self._wait(config.stages - 2)
         code(f"int reading = 0, writing = {(config.stages - 1) * config.stage_bytes};")
         self.step.load(0, "reading", 0)
-        ahead = (config.stages - 2) * config.block_k
-        with code.loop("k", ahead, f"last_k + {ahead + 1}", config.block_k) as k:
-            self._turn(k)
+        if self.is_async and config.block_m >= _OPTIONAL_SUMS_FROM:
+            # Only zero points in B need A's sums. A test within the loop would cost more than it saves.
+            for header, sums_rows in (f"if ({self.frame['wants_row_sums']})", True), ("else", False):
+                with code.block(header):
+                    self._loop(sums_rows)
+        else:
+            self._loop(sums_rows=True)
         self._wait(0)
 
-    def _turn(self, k: str) -> None:
+    def _loop(self, sums_rows: bool) -> None:
+        ahead = (self.config.stages - 2) * self.config.block_k
+        with self.code.loop("k", ahead, f"last_k + {ahead + 1}", self.config.block_k) as k:
+            self._turn(k, sums_rows)
+
+    def _turn(self, k: str, sums_rows: bool) -> None:
         """Multiply one stage, while the tile at `k` is loaded into the stage that was read before."""
         code, config = self.code, self.config
         steps = config.block_k // self.step.depth
         for number in range(steps):
             if number == steps - 1:
                 self._commit("writing")
+                self._advance(config.block_k)
                 self._wait(config.stages - 2)
                 code("writing = reading;")
                 code(
                     f"reading = reading == {(config.stages - 1) * config.stage_bytes} ? 0 : reading + {config.stage_bytes};"
                 )
             self.step.load((number + 1) % 2, "reading", (number + 1) % steps)
-            for position, (loader, index) in enumerate(self.chunks):
+            for position, (loader, chunk) in enumerate(self.chunks):
                 # Asynchronous copies are spread between the multiplications. Others need all the time there is.
                 due = position * (steps - 1) // len(self.chunks) if isinstance(loader, AsyncLoader) else 0
                 if due == number:
-                    loader.begin(index, k, "writing", f"{k} < last_k", is_whole=True)
-            self.step.multiply(number % 2)
+                    loader.begin(chunk, k, "writing", f"{k} < last_k", is_whole=True)
+            self.step.multiply(number % 2, sums_rows)
+
+    def _advance(self, steps: object) -> None:
+        for loader in self.loaders:
+            loader.advance(steps)
 
     def _commit(self, stage: str) -> None:
         for loader in self.loaders:

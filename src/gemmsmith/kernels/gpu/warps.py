@@ -78,7 +78,8 @@ class Step(ABC):
         """Read one step of a stage into a set of registers."""
 
     @abstractmethod
-    def multiply(self, turn: int) -> None: ...
+    def multiply(self, turn: int, sums_rows: bool) -> None:
+        """Add one set of registers to the accumulators, and to the sums of B's columns."""
 
     @abstractmethod
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
@@ -107,15 +108,15 @@ class DotStep(Step):
                 f"{chunk} = *(LOCAL uint4 *)(memory + {stage} + {share.tile.place(share.index(line), str(step))});"
             )
 
-    def multiply(self, turn: int) -> None:
+    def multiply(self, turn: int, sums_rows: bool) -> None:
         a, b, chunks = self.a, self.b, self._chunks[turn]
         for word in "xyzw":
             for (row, column), acc in self.accumulators.items():
                 self.code.dot(
                     acc, f"{chunks[a, row]}.{word}", a.signed, f"{chunks[b, column]}.{word}", b.signed
                 )
-            for share, sums in self._sums.items():
-                for line, total in sums.items():
+            for share in (a, b) if sums_rows else (b,):
+                for line, total in self._sums[share].items():
                     self.code.add_bytes(total, f"{chunks[share, line]}.{word}", share.signed)
 
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
@@ -155,7 +156,7 @@ class MmaStep(Step):
                 for words, selector in (low, "0x6420"), (high, "0x7531"):
                     for word, first, second in zip(words, pairs[::2], pairs[1::2], strict=True):
                         self.code(
-                            f'asm("prmt.b32 %0, %1, %2, {selector};" : "=r"({word}) : "r"({first}), "r"({second}));'
+                            f'__asm__("prmt.b32 %0, %1, %2, {selector};" : "=r"({word}) : "r"({first}), "r"({second}));'
                         )
                 continue
             # Each operand of `mma` must lie in neighbouring registers, so A and B are read in different orders.
@@ -171,7 +172,7 @@ class MmaStep(Step):
         outputs = [f'"=r"({word})' for word in words]
         self.code.ptx(text, outputs, [f'"r"(LOCAL_ADDRESS(memory) + {offset})'], touches_memory=True)
 
-    def multiply(self, turn: int) -> None:
+    def multiply(self, turn: int, sums_rows: bool) -> None:
         a, b, words = self.a, self.b, self._words[turn]
         text = f"{self._spelling} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
         column_pairs = list(zip(b.lines[::2], b.lines[1::2], strict=True))
@@ -182,8 +183,8 @@ class MmaStep(Step):
                 inputs = [low[0], high[0], low[1], high[1], *words[b, columns[0].fragment][columns[0].half]]
                 outputs = [f'"+r"({self.accumulators[pair]})' for pair in product(rows, columns)]
                 self.code.ptx(text, outputs, [f'"r"({word})' for word in inputs])
-        for share, sums in self._sums.items():
-            for line, total in sums.items():
+        for share in (a, b) if sums_rows else (b,):
+            for line, total in self._sums[share].items():
                 for word in words[share, line.fragment][line.half]:
                     self.code.add_bytes(total, word, share.signed)
 
