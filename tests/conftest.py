@@ -28,6 +28,8 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(
                 fixture, (names if fixture == "device" else opencl) + stand_in, indirect=True
             )
+    if "gpu" in metafunc.fixturenames:
+        metafunc.parametrize("gpu", [device for device in gs.devices() if device.is_gpu], ids=str)
 
 
 def _find(name):

@@ -7,6 +7,7 @@ from gemmsmith.api.operands import PackedRhs, pack_rhs
 from gemmsmith.api.quantize import quantize
 from gemmsmith.api.quantized import Quantized, Requantize
 from gemmsmith.api.sites import devices
+from gemmsmith.api.sites import find_device as device
 from gemmsmith.api.transfer import to_device, to_numpy
 from gemmsmith.backend import Device
 from gemmsmith.epilogue import rounding as _rounding
@@ -25,6 +26,7 @@ __all__ = [
     "Quantized",
     "Requantize",
     "activations",
+    "device",
     "devices",
     "finish",
     "matmul",

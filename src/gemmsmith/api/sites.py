@@ -45,6 +45,7 @@ def devices() -> list[Device]:
 
 
 def find_device(given: object) -> Device:
+    """The device that `device=` takes a name or a PyOpenCL queue to mean."""
     if isinstance(given, Device):
         return given
     if type(given).__name__ == "CommandQueue":

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from gemmsmith.api.sites import find_device
+import gemmsmith as gs
 from gemmsmith.bench import (
     CPU_SCORECARD,
     GPU_SCORECARD,
@@ -49,7 +49,7 @@ def bench(
 ) -> None:
     """Check gemmsmith's answers, then time it beside each installed peer."""
     effort = Effort(seconds, rounds)
-    device = find_device(device_name)
+    device = gs.device(device_name)
     scorecard, workload = (GPU_SCORECARD, gpu_workload) if device.is_gpu else (CPU_SCORECARD, cpu_workload)
     chosen = [_row(scorecard, number) for number in rows or ()] + [Shape.parse(text) for text in shapes or ()]
     ours = our_entry(device)

@@ -15,7 +15,8 @@ from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu import schedule
+from gemmsmith.kernels.gpu.runs import align_run, aligned_pitch, sweep_run
+from gemmsmith.kernels.gpu.schedule import Schedule
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.opencl.launch import Enqueuer, launcher
 from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
@@ -66,9 +67,7 @@ class OpenClDevice(Device):
             raise TypeError(
                 f"config is {config!r}, which is not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled"
             )
-        if isinstance(config, Tiled) and not self.gpu.fits(
-            config, schedule.product_key(problem, self.gpu.target)
-        ):
+        if isinstance(config, Tiled) and not self.gpu.fits(config, problem):
             raise ValueError(
                 f"config is {config!r}, but a group on {self} has {self.gpu.max_threads} threads and "
                 f"{self.gpu.local_bytes} bytes of local memory; use smaller tiles"
@@ -85,24 +84,20 @@ class OpenClDevice(Device):
 
         @cache
         def prepare(a_aligned: bool, b_aligned: bool) -> Launch:
-            return launcher(
-                self._memory, schedule.product_schedule(problem, self.gpu, config, (a_aligned, b_aligned))
-            )
+            return launcher(self._memory, Schedule(problem, self.gpu, config, (a_aligned, b_aligned)))
 
         prepare(True, True)
         return lambda arrays: prepare(starts_aligned(arrays[1]), starts_aligned(arrays[2]))(arrays)
 
     def sweep(self, problem: Sweep) -> Launch:
         self._check_float64(*problem.results)
-        return Enqueuer(
-            self._memory.queue, schedule.sweep_run(problem, self.gpu, tuple(range(len(problem.accesses))))
-        )
+        return Enqueuer(self._memory.queue, sweep_run(problem, self.gpu, tuple(range(len(problem.accesses)))))
 
     def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
         """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
-        packed = self.empty((prod(batch), n * schedule.aligned_pitch(k)), UINT8)
+        packed = self.empty((prod(batch), n * aligned_pitch(k)), UINT8)
         if packed.size:
-            run, _ = schedule.align_run(batch, n, k, access.transposed(), self.gpu, (0, 1))
+            run = align_run(batch, n, k, access.transposed(), self.gpu, (0, 1))
             Enqueuer(self._memory.queue, run)((packed, b))
         return packed
 

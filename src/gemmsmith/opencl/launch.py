@@ -11,7 +11,8 @@ import pyopencl as cl
 
 from gemmsmith.backend import Launch, Native
 from gemmsmith.kernels.gpu.frame import KERNEL_NAME
-from gemmsmith.kernels.gpu.schedule import Run, Schedule
+from gemmsmith.kernels.gpu.runs import Run
+from gemmsmith.kernels.gpu.schedule import Schedule
 from gemmsmith.opencl.memory import Memory
 from gemmsmith.opencl.programs import build, driver_errors, translated
 
@@ -29,7 +30,7 @@ class Enqueuer:
         self._grid, self._group = (run.groups * source.threads,), (source.threads,)
         self._pointers = [run.arrays[index] for index in source.pointers]
         self._scalars = [run.arrays[index] for index in source.scalars]
-        self._outputs = run.arrays[: run.outputs]
+        self._outputs = run.arrays[: source.outputs]
         self._pack = struct.Struct(source.call_format).pack
         self._sizes = struct.pack(f"{len(run.sizes)}q", *run.sizes)
         # Pooled memory is reused as soon as it is dropped, which is safe only if commands run in order.

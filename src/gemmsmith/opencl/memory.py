@@ -25,14 +25,17 @@ class Memory:
         self._most_idle_bytes = queue.device.global_mem_size // 8
         self._template = lru_cache(maxsize=1024)(self._new_template)
 
-    def _new_template(self, shape: tuple[int, ...], dtype: DType) -> Native:
-        """An array with no memory. Making another like it skips PyOpenCL's slow checks."""
-        return cl_array.Array(self.queue, shape, dtype, allocator=self._pool, data=False)
-
-    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
+    def allocate(self, size: int) -> Any:
         pool = self._pool
         if pool.managed_bytes - pool.active_bytes > self._most_idle_bytes:
             pool.free_held()
+        return pool.allocate(size)
+
+    def _new_template(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        """An array with no memory. Making another like it skips PyOpenCL's slow checks."""
+        return cl_array.Array(self.queue, shape, dtype, allocator=self.allocate, data=False)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
         try:
             return cl_array.empty_like(self._template(shape, dtype))
         except cl.Error as error:
@@ -41,7 +44,7 @@ class Memory:
     def upload(self, host: np.ndarray) -> Native:
         with driver_errors():
             array = cl_array.Array(
-                self.queue, host.shape, host.dtype, strides=host.strides, allocator=self._pool
+                self.queue, host.shape, host.dtype, strides=host.strides, allocator=self.allocate
             )
             if host.size:
                 cl.enqueue_copy(self.queue, array.base_data, host.ravel("K").view(UINT8))

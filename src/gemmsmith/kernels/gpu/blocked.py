@@ -38,12 +38,12 @@ class _Lines:
 
 @cache
 def blocked_kernel(key: ProductKey, blocks: Blocks, threads: int) -> Source:
-    """A group is `threads` work-items, `threads_across` of them side by side."""
-    frame = Frame(key.signature, threads)
+    """A group takes `blocks_per_group` blocks, each with `threads_across` work-items side by side."""
+    frame = Frame(key.signature, threads, shares_groups=True)
     code = frame.code
     begin_piece(frame)
-    code(f"int own_row = THREAD / (int){frame['threads_across']} * {blocks.m0};")
-    code(f"int own_column = THREAD % (int){frame['threads_across']} * {blocks.n0};")
+    code(f"int own_row = worker / (int){frame['threads_across']} * {blocks.m0};")
+    code(f"int own_column = worker % (int){frame['threads_across']} * {blocks.n0};")
     code("if (own_row >= rows || own_column >= columns) return;")
     a, b = _Lines(frame, A, "own_row", blocks.m0), _Lines(frame, B, "own_column", blocks.n0)
     accumulators = [[code.let("uint", "acc", 0) for _ in b.starts] for _ in a.starts]

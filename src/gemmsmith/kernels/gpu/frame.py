@@ -53,6 +53,7 @@ class Source:
 
     text: str
     threads: int
+    outputs: int
     pointers: tuple[int, ...]
     scalars: tuple[int, ...]
     call_format: str  # for the `struct` module
@@ -71,10 +72,18 @@ class Source:
 class Frame:
     """Declares `first_row`, `first_column`, the `rows` and `columns` of this group's block, and its `piece` of K.
 
-    Groups are numbered along one axis, which has no small limit.
+    Blocks are numbered along one axis, which has no small limit. A kernel without barriers may
+    put `blocks_per_group` of them in each group, and number each one's threads by `worker`.
     """
 
-    def __init__(self, signature: Signature, threads: int, block_m: object = None, block_n: object = None):
+    def __init__(
+        self,
+        signature: Signature,
+        threads: int,
+        block_m: object = None,
+        block_n: object = None,
+        shares_groups: bool = False,
+    ):
         self.signature, self.threads = signature, threads
         self.code = code = Code(signature.target)
         self.slots = {each.name: each for each in signature.slots}
@@ -82,7 +91,14 @@ class Frame:
         self._used: set[str] = set()
 
         down, across = (code.let("uint", name, self[name]) for name in ("blocks_m", "blocks_n"))
-        code(f"uint item = GROUP / ({down} * {across}), block = GROUP - item * {down} * {across};")
+        code("uint block_number = GROUP;")
+        if shares_groups:
+            code(
+                f"int sharers = {self['blocks_per_group']}, workers = {threads} / sharers, worker = THREAD % workers;"
+            )
+            code("block_number = block_number * sharers + THREAD / workers;")
+            code(f"if (block_number >= {self['blocks']}) return;")
+        code(f"uint item = block_number / ({down} * {across}), block = block_number % ({down} * {across});")
         code(f"uint strip = block / ({_STRIP} * {across}) * {_STRIP};")
         code(f"uint strip_height = min({down} - strip, {_STRIP}u), in_strip = block - strip * {across};")
         self._share("row", "m", "strip + in_strip % strip_height", block_m or self["block_m"])
@@ -113,6 +129,10 @@ class Frame:
         indices = {"row": row, "column": column}
         steps = (f" + ({index}) * {self.stride(name, axis)}" for axis, index in indices.items() if index)
         return f"({name}{''.join(steps)})"
+
+    def end(self, name: str) -> str:
+        """The address just past an array of bytes."""
+        return f"({name}_buffer + call.{name} + {self[f'{name}_end']})"
 
     def in_block(self, name: str, row: str | None, column: str | None) -> str:
         return self.pointer(name, row and f"first_row + {row}", column and f"first_column + {column}")
@@ -170,4 +190,12 @@ class Frame:
         # The closing "0q" pads the struct to a whole long, as C does.
         call_format = "q" * len(pointers) + "".join(x.dtype.char for x in scalars.values()) + "0q"
         text = "\n".join(lines)
-        return Source(text, self.threads, tuple(pointers), tuple(scalars), call_format, tuple(self._fields))
+        return Source(
+            text,
+            self.threads,
+            signature.outputs,
+            tuple(pointers),
+            tuple(scalars),
+            call_format,
+            tuple(self._fields),
+        )

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from gemmsmith.dtypes import INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.product import ProductKey
 from gemmsmith.kernels.gpu.target import Target
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.kernels.gpu.warps import FRAGMENT
@@ -29,8 +28,8 @@ class Gpu:
         """For kernels that work at any size."""
         return min(256, 1 << self.max_threads.bit_length() - 1)
 
-    def fits(self, config: Tiled, key: ProductKey) -> bool:
-        return config.threads <= self.max_threads and config.local_bytes(key) <= self.local_bytes
+    def fits(self, config: Tiled, problem: Product) -> bool:
+        return config.threads <= self.max_threads and config.local_bytes(problem.result()) <= self.local_bytes
 
 
 # Shapes of tile, as (block_m, block_n, warps_m, warps_n), largest first. Each is a compiled kernel, so M meets
@@ -48,19 +47,25 @@ _SPLIT_FROM_K = 12288
 _LEAST_PIECE = 2048
 _PIECE_MULTIPLE = 256
 
+# Matrices this small would leave most of even one fragment empty.
+_TINY_RESULT = 64
+_TINY_DEPTH = 64
+
 _ALIGN_FROM_READS = 256
 _ALIGN_FROM_WORK = 1 << 30
 
 
-def choose(problem: Product, gpu: Gpu, key: ProductKey) -> Blocks | Tiled:
+def choose(problem: Product, gpu: Gpu) -> Blocks | Tiled:
+    if problem.m * problem.n <= _TINY_RESULT and problem.k <= _TINY_DEPTH and problem.count > gpu.units:
+        return Blocks(2, 2, 4)
     shapes = (_MMA_TILES if gpu.target.mma else _DOT_TILES) if gpu.has_fast_local_memory else ()
-    candidates = [tiled for shape in shapes if (tiled := _fitted(shape, problem, gpu, key))]
+    candidates = [tiled for shape in shapes if (tiled := _fitted(shape, problem, gpu))]
     if not candidates:
         return Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16)
     return min(candidates, key=lambda config: _cost(problem, gpu, config))
 
 
-def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu, key: ProductKey) -> Tiled | None:
+def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu) -> Tiled | None:
     """A shape cut down to N, with the deepest pipeline that K can fill and the device can hold."""
     block_m, block_n, warps_m, warps_n = shape
     block_n = min(block_n, max(power_of_two(problem.n), FRAGMENT))
@@ -72,7 +77,7 @@ def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu, key: P
     stages = max(min(most_stages, ceil_div(problem.k, block_k) + 1), 2)
     for depth, count in (block_k, stages), (64, stages), (64, min(stages, 3)), (64, 2):
         config = Tiled(block_m, block_n, depth, warps_m, warps_n, count)
-        if gpu.fits(config, key):
+        if gpu.fits(config, problem):
             return config
     return None
 
@@ -99,7 +104,8 @@ def piece_depth(problem: Product, gpu: Gpu, config: Blocks | Tiled) -> int:
     return round_up(max(ceil_div(problem.k, pieces), 1), _PIECE_MULTIPLE)
 
 
-def repays_aligning(problem: Product, lines: int) -> bool:
-    """Whether an operand with this many lines is read often enough to be worth copying into aligned rows."""
-    reads = problem.m * problem.n // lines
-    return reads >= _ALIGN_FROM_READS and problem.count * lines * reads * problem.k >= _ALIGN_FROM_WORK
+def repays_aligning(problem: Product, reads: int) -> bool:
+    """Whether an operand whose bytes are each used `reads` times is worth copying into aligned rows."""
+    return (
+        reads >= _ALIGN_FROM_READS and problem.count * problem.m * problem.n * problem.k >= _ALIGN_FROM_WORK
+    )

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from gemmsmith.dtypes import INT8
 from gemmsmith.epilogue.output import Epilogue
 from gemmsmith.epilogue.values import Value, Varies
-from gemmsmith.kernels.gpu.frame import Frame, Signature
+from gemmsmith.kernels.gpu.frame import Frame, Signature, slot
 from gemmsmith.kernels.gpu.printer import type_of
+from gemmsmith.kernels.gpu.target import Target
+from gemmsmith.problem import Access, Product
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,11 @@ class Side:
     def sums(self, epilogue: Epilogue) -> Value:
         return epilogue.row_sums if self.varies is Varies.BY_ROW else epilogue.column_sums
 
+    def dense_axis(self, access: Access) -> str | None:
+        """The axis whose stride is 1, and K if both are."""
+        strides = {"row": access.row_stride, "column": access.column_stride}
+        return next((axis for axis in (self.k_axis, self.line_axis) if strides[axis] == 1), None)
+
     def is_signed(self, frame: Frame) -> bool:
         return bool(frame.slots[self.name].dtype == INT8)
 
@@ -48,6 +55,12 @@ class Side:
 
 A = Side("a", "row", "column", Varies.BY_ROW)
 B = Side("b", "column", "row", Varies.BY_COLUMN)
+
+
+def product_key(problem: Product, target: Target) -> ProductKey:
+    a, b = slot(problem.a, A.dense_axis(problem.a)), slot(problem.b, B.dense_axis(problem.b))
+    slots = (slot(problem.out), a, b, *map(slot, problem.inputs))
+    return ProductKey(Signature(target, slots, len(problem.batch)), problem.epilogue, problem.result())
 
 
 def begin_piece(frame: Frame) -> None:

@@ -6,9 +6,10 @@ across all the lines. Chunks are swizzled, so that the same chunk of eight neigh
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gemmsmith.kernels.gpu.chunks import CHUNK, read_chunk
+from gemmsmith.kernels.gpu.chunks import CHUNK, begin_chunk
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import Side
 
@@ -63,7 +64,7 @@ class Loader:
     """Fills tiles through registers, from any strides. Bytes past the operand's edges become zeros."""
 
     def __init__(self, frame: Frame, tile: Tile, aligned: bool):
-        self.code, self.tile, self.aligned = frame.code, tile, aligned
+        self.frame, self.code, self.tile, self.aligned = frame, frame.code, tile, aligned
         side, code, name = tile.side, frame.code, tile.side.name
         corner, self.k_stride = side.corner(frame), frame.stride(name, side.k_axis)
         strides = frame.stride(name, side.line_axis), self.k_stride
@@ -92,7 +93,7 @@ class Loader:
             self.chunks.append(
                 _Chunk(row, byte, place, code.let("GLOBAL const uchar *", f"{name}_next", address))
             )
-        self._held: dict[_Chunk, str] = {}
+        self._held: dict[_Chunk, Callable[[], str]] = {}
 
     def advance(self, steps: object) -> None:
         """Move along K."""
@@ -115,16 +116,18 @@ class Loader:
 
     def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
         """Start on one chunk of the tile at `k`, if `wanted`. `is_whole` says that K does not end within it."""
-        code, address, (exists, remaining) = self.code, self._address(chunk), self._extent(chunk, k)
-        count = code.let("int", "count", f"{wanted} && {exists} ? {remaining} : 0")
-        position = chunk.byte if self.tile.transposed else f"{k} + {chunk.byte}"
-        value = read_chunk(code, address, self.byte_stride, count, position, self.aligned)
-        self._held[chunk] = code.let("uint4", "held", value)
+        exists, remaining = self._extent(chunk, k)
+        count, name = f"{wanted} && {exists} ? {remaining} : 0", self.tile.side.name
+        self._held[chunk] = begin_chunk(
+            self.frame, name, self._address(chunk), self.byte_stride, count, self.aligned
+        )
 
     def end(self, stage: str) -> None:
         """Finish what was begun, as late as possible, so that arithmetic hides the wait."""
-        for chunk, held in self._held.items():
-            self.code(f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {held};")
+        for chunk, end in self._held.items():
+            self.code(
+                f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {end()};"
+            )
         self._held.clear()
 
 

@@ -1,7 +1,7 @@
 """The tiled kernel's epilogue.
 
 What varies only by row or only by column is computed once, into tables in local memory. Results then go through
-local memory too, a fragment of each warp's rows at a time, so that they leave in whole chunks of whole rows.
+local memory too, a fragment of a warp's rows at a time, so that neighbouring threads store neighbouring bytes.
 """
 
 from __future__ import annotations
@@ -14,33 +14,34 @@ from gemmsmith.kernels.gpu.code import word_of
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.printer import type_of
 from gemmsmith.kernels.gpu.product import ProductKey, exact, hoist_uniform
-from gemmsmith.kernels.gpu.warps import FRAGMENT, Line, Share, Step
+from gemmsmith.kernels.gpu.warps import FRAGMENT, WARP, Line, Share, Step
 
 _SUM_BYTES = 4
 
 
-def _pitch(key: ProductKey, block_n: int) -> int:
-    """The bytes of a staged row, padded so that a warp's rows fall in different banks."""
-    size = key.result.dtype.itemsize
-    return block_n * size + max(CHUNK, 8 * size)
+def _pitch(result: Value, columns: int) -> int:
+    """The bytes of a warp's staged row, padded so that its rows fall in different banks."""
+    size = result.dtype.itemsize
+    return columns * size + max(CHUNK, 8 * size)
 
 
-def _table_bytes(key: ProductKey, varies: Varies, lines: int) -> int:
-    return lines * (_SUM_BYTES + sum(value.dtype.itemsize for value in hoistable(key.result, varies)))
+def _table_bytes(result: Value, varies: Varies, lines: int) -> int:
+    return lines * (_SUM_BYTES + sum(value.dtype.itemsize for value in hoistable(result, varies)))
 
 
-def output_bytes(key: ProductKey, block_m: int, block_n: int, warps_m: int) -> int:
-    tables = _table_bytes(key, Varies.BY_ROW, block_m) + _table_bytes(key, Varies.BY_COLUMN, block_n)
-    return tables + 2 * warps_m * FRAGMENT * _pitch(key, block_n)
+def output_bytes(result: Value, block_m: int, block_n: int, warps_m: int, warps_n: int) -> int:
+    tables = _table_bytes(result, Varies.BY_ROW, block_m) + _table_bytes(result, Varies.BY_COLUMN, block_n)
+    return tables + warps_m * warps_n * FRAGMENT * _pitch(result, block_n // warps_n)
 
 
 class TileOutput:
     """Made before the main loop, so that the parameters have arrived by its end."""
 
-    def __init__(self, frame: Frame, key: ProductKey, step: Step, warps_m: int):
+    def __init__(self, frame: Frame, key: ProductKey, step: Step, warps: int):
         self.frame, self.code, self.key, self.step = frame, frame.code, key, step
-        self.pitch, self.staged_rows = _pitch(key, step.b.tile.lines), warps_m * FRAGMENT
-        self._free = 2 * self.staged_rows * self.pitch
+        self.width = step.b.fragments * FRAGMENT
+        self.pitch = _pitch(key.result, self.width)
+        self._free = warps * FRAGMENT * self.pitch
         self._fetched: dict[Share, dict[str, dict[Value, str]]] = {step.a: {}, step.b: {}}
         for share, fetched in self._fetched.items():
             side = share.tile.side
@@ -61,13 +62,14 @@ class TileOutput:
         self.tables = {share: self._fill_tables(share, sums[share]) for share in (a, b)}
         code("BARRIER;")
         by_column = {line: self._look_up(b, line) for line in b.lines}
+        code(f"LOCAL uchar *staged = memory + warp * {FRAGMENT * self.pitch};")
         for fragment, rows in groupby(a.lines, lambda line: line.fragment):
-            # Two buffers take turns, so one barrier for each fragment is enough.
-            staged = f"(memory + {fragment % 2 * self.staged_rows * self.pitch})"
+            if fragment:
+                self.step.synchronize_warp()
             for row in rows:
-                self._stage_row(staged, row, by_column)
-            code("BARRIER;")
-            self._write(staged, fragment)
+                self._stage_row(row, by_column)
+            self.step.synchronize_warp()
+            self._write(fragment)
 
     def _share_sums(self, share: Share) -> str:
         table = self._table("uint", _SUM_BYTES * share.tile.lines)
@@ -95,7 +97,7 @@ class TileOutput:
             for x, table in tables.items()
         }
 
-    def _stage_row(self, staged: str, row: Line, by_column: dict[Line, dict[Value, str]]) -> None:
+    def _stage_row(self, row: Line, by_column: dict[Line, dict[Value, str]]) -> None:
         key, a, b = self.key, self.step.a, self.step.b
         of_row, results = self._look_up(a, row), {}
         for column, of_column in by_column.items():
@@ -109,37 +111,46 @@ class TileOutput:
         )
         size = key.result.dtype.itemsize
         run = max(min(4 if b.tile.transposed else 2, 4 // size), 1)
-        start = f"{staged} + (warp_m * {FRAGMENT} + {a.within(row)}) * {self.pitch}"
+        start = f"staged + {a.within(row)} * {self.pitch}"
         for first in range(0, len(order), run):
             values = [results[column] for column in order[first : first + run]]
             type_, value = type_of(key.result.dtype), values[0]
             if run > 1:
                 type_ = "uint" if run * size == 4 else "ushort"
                 value = word_of([f"{each} & {(1 << 8 * size) - 1}" for each in values], 8 * size)
-            self.code(f"*(LOCAL {type_} *)({start} + ({b.index(order[first])}) * {size}) = {value};")
+            self.code(
+                f"*(LOCAL {type_} *)({start} + ({b.index(order[first])} - {b.first}) * {size}) = {value};"
+            )
 
-    def _block_row(self, staged_row: str, column: str, fragment: int) -> str:
-        """The row of the block that a staged element is from. It depends on the warp that staged it."""
-        a, b = self.step.a, self.step.b
-        warp_m, warp_n = f"{staged_row} / {FRAGMENT}", f"{column} / {b.fragments * FRAGMENT}"
-        return self.code.let("int", "row", f"{a.start(fragment, warp_m, warp_n)} + {staged_row} % {FRAGMENT}")
+    def _write(self, fragment: int) -> None:
+        """In aligned chunks if the block has only whole ones, and else one element at a time."""
+        frame, dtype = self.frame, self.key.result.dtype
+        per_chunk = CHUNK // dtype.itemsize
+        skew = f"((size_t){frame.pointer('out')} | {frame['out_row']} * {dtype.itemsize}) % {CHUNK}"
+        with self.code.block(f"if ({frame['out_column']} == 1 && columns % {per_chunk} == 0 && {skew} == 0)"):
+            self._copy_out(fragment, "uint4", per_chunk, "1", unroll=FRAGMENT)
+        with self.code.block("else"):
+            self._copy_out(fragment, type_of(dtype), 1, frame["out_column"], unroll=4)
 
-    def _write(self, staged: str, fragment: int) -> None:
-        """Aligned, whole chunks where the block has only those, and else one element at a time."""
-        frame, code, dtype = self.frame, self.code, self.key.result.dtype
-        across, per_chunk = self.step.b.tile.lines, CHUNK // dtype.itemsize
-        skew = f"((size_t){frame.pointer('out')} | {frame['out_row']} * {dtype.itemsize})"
-        is_chunked = f"{frame['out_column']} == 1 && columns % {per_chunk} == 0 && {skew} % {CHUNK} == 0"
-        for header, type_, width in (f"if ({is_chunked})", "uint4", per_chunk), ("else", type_of(dtype), 1):
-            count = self.staged_rows * across // width
-            with code.block(header), code.loop("turn", 0, count, frame.threads, unroll=4) as turn:
-                number = code.let("uint", "number", f"{turn} + THREAD")
-                staged_row = code.let("uint", "staged_row", f"{number} / {across // width}")
-                column = code.let("uint", "column", f"{number} % {across // width} * {width}")
-                row = self._block_row(staged_row, column, fragment)
-                source = f"{staged} + {staged_row} * {self.pitch} + {column} * {dtype.itemsize}"
-                target = frame.in_block("out", row, column if width == 1 else None)
-                if width > 1:
-                    target = f"({target} + first_column + {column})"
-                with code.block(f"if ({number} < {count} && {row} < rows && {column} < columns)"):
-                    code(f"*(GLOBAL {type_} *){target} = *(LOCAL {type_} *)({source});")
+    def _copy_out(self, fragment: int, type_: str, run: int, column_stride: str, unroll: int) -> None:
+        """Each thread moves `run` elements at a time."""
+        frame, code, size = self.frame, self.code, self.key.result.dtype.itemsize
+        across = min(self.width // run, WARP)
+        down, top, left = WARP // across, self.step.a.start(fragment), self.step.b.first
+        row, column = (
+            code.let("int", "row", f"lane / {across}"),
+            code.let("int", "column", f"lane % {across} * {run}"),
+        )
+        corner = f"{frame.in_block('out', f'{top} + {row}', None)} + (first_column + {left} + {column}) * {column_stride}"
+        target = code.let(f"GLOBAL {type_of(self.key.result.dtype)} *", "target", corner)
+        left_over = f"rows - {top}" if down <= FRAGMENT else f"min(rows - {top}, {FRAGMENT})"
+        with code.loop("below", 0, FRAGMENT, down, unroll) as below:
+            for further in range(0, self.width, across * run):
+                source = f"staged + ({row} + {below}) * {self.pitch} + ({column} + {further}) * {size}"
+                with code.block(
+                    f"if ({below} < {left_over} - {row} && {left} + {column} + {further} < columns)"
+                ):
+                    code(
+                        f"*(GLOBAL {type_} *)({target} + {further} * {column_stride}) = *(LOCAL {type_} *)({source});"
+                    )
+            code(f"{target} += {down} * {frame['out_row']};")

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from gemmsmith.epilogue.values import Value
 from gemmsmith.kernels.gpu.frame import Frame, Source
 from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece
 from gemmsmith.kernels.gpu.staging import AsyncLoader, Loader, Tile
@@ -49,19 +50,20 @@ class Tiled:
     def stage_bytes(self) -> int:
         return (self.block_m + self.block_n) * self.block_k
 
-    def local_bytes(self, key: ProductKey) -> int:
+    def local_bytes(self, result: Value) -> int:
         """The epilogue reuses the stages."""
-        return max(
-            self.stages * self.stage_bytes, output_bytes(key, self.block_m, self.block_n, self.warps_m)
-        )
+        epilogue = output_bytes(result, self.block_m, self.block_n, self.warps_m, self.warps_n)
+        return max(self.stages * self.stage_bytes, epilogue)
 
 
 @cache
 def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> Source:
     """`aligned` says of each operand whether its dense axis can be read in whole, aligned chunks."""
+    if not any(aligned):  # loads through registers run only one tile ahead
+        config = replace(config, stages=2)
     frame = Frame(key.signature, config.threads, config.block_m, config.block_n)
     code, mma = frame.code, key.signature.target.mma
-    code(f"LOCAL_ARRAY uchar memory[{config.local_bytes(key)}];")
+    code(f"LOCAL_ARRAY uchar memory[{config.local_bytes(key.result)}];")
     begin_piece(frame)
     code(
         f"int lane = THREAD & {WARP - 1}, lane_g = lane >> 2, lane_t = lane & 3, warp = (uint)THREAD / {WARP};"
@@ -82,7 +84,7 @@ def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> 
     a = Share(frame, tiles[0], "warp_m", config.warps_m, "warp_n", config.warps_n)
     b = Share(frame, tiles[1], "warp_n", config.warps_n, "warp_m", config.warps_m)
     step = MmaStep(frame, a, b, mma) if mma else DotStep(frame, a, b)
-    output = TileOutput(frame, key, step, config.warps_m)
+    output = TileOutput(frame, key, step, config.warps_m * config.warps_n)
     _Pipeline(frame, config, loaders, step).run()
     output.store()
     return frame.source()

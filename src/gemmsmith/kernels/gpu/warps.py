@@ -38,19 +38,21 @@ class Share:
     """
 
     def __init__(self, frame: Frame, tile: Tile, warp: str, warps: int, peer: str, peers: int):
-        self._warp, self._peer = warp, peer
         self.tile, self.signed = tile, tile.side.is_signed(frame)
         self.fragments = tile.lines // warps // FRAGMENT
         self.summed = max(self.fragments // peers, 1)
         self.reports_sums = f"{peer} < {self.fragments // self.summed}"
+        self.first = frame.code.let("int", f"{tile.side.name}_first", f"{warp} * {self.fragments * FRAGMENT}")
+        self._turn = frame.code.let(
+            "int", f"{tile.side.name}_turn", f"{peer} * {self.summed} & {self.fragments - 1}"
+        )
         members = ["lane_g"] if tile.side is A else ["2 * lane_t", "2 * lane_t + 1"]
         self.lines = [Line(*each) for each in product(range(self.fragments), (0, 1), members)]
 
-    def start(self, fragment: int, warp: str | None = None, peer: str | None = None) -> str:
-        """The tile's line at which a fragment begins, in this warp or in the one given."""
+    def start(self, fragment: int) -> str:
+        """The tile's line at which a fragment begins."""
         low, high = fragment % self.summed, fragment - fragment % self.summed
-        turned = f"({high} ^ (({peer or self._peer}) * {self.summed} & {self.fragments - 1}))"
-        return f"((({warp or self._warp}) * {self.fragments} + {turned}) * {FRAGMENT} + {low * FRAGMENT})"
+        return f"({self.first} + ({high} ^ {self._turn}) * {FRAGMENT} + {low * FRAGMENT})"
 
     def within(self, line: Line) -> str:
         """A line's place in its fragment. A transposing load deals lines to the two halves in turn."""
@@ -84,6 +86,10 @@ class Step(ABC):
     @abstractmethod
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
         """Which threads have the finished sums of the warp's part of the lines, and those sums."""
+
+    def synchronize_warp(self) -> None:
+        """Let a warp's threads see what each other wrote to local memory."""
+        self.code("BARRIER;")
 
 
 class DotStep(Step):
@@ -166,6 +172,9 @@ class MmaStep(Step):
                 row, chunk, words = "(lane & 7 | lane >> 1 & 8)", "(lane >> 3 & 1)", [*low, *high]
             place = f"{tile.place(row, f'{2 * step} + {chunk}')} + {start} * {tile.row_bytes}"
             self._ldmatrix("", words, f"{stage} + {place}")
+
+    def synchronize_warp(self) -> None:
+        self.code.ptx("bar.warp.sync -1;", touches_memory=True)
 
     def _ldmatrix(self, modifier: str, words: list[str], offset: str) -> None:
         text = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"

@@ -1,0 +1,80 @@
+"""A program for Oclgrind to run: `python oclgrind_cases.py CASE`. Every buffer has its exact size."""
+
+import sys
+
+import numpy as np
+import pyopencl as cl
+from pyopencl import array as cl_array
+from support import (
+    LAYOUTS,
+    assert_same_bits,
+    check,
+    on_device,
+    quantized_operands,
+    random_bias,
+    requantize_for,
+)
+
+import gemmsmith as gs
+from gemmsmith import reference
+from gemmsmith.kernels.gpu import heuristics
+from gemmsmith.opencl import Tiled
+from gemmsmith.opencl.memory import Memory
+
+SMALL = Tiled(32, 32, 64, 2, 2)
+
+
+def products(device, config):
+    for layout in LAYOUTS:
+        for m, k, n in (33, 67, 19), (16, 80, 48):
+            a, b = quantized_operands(m, k, n, layout=layout, batch=(2,), per=("row", "column"))
+            check(a, b, device, bias=random_bias(n), requantize=requantize_for(k), config=config)
+
+
+def blocks(device):
+    products(device, gs.Blocks(3, 4, 8))
+    check(*quantized_operands(3, 5, 3, batch=(37,)), device)
+
+
+def tiles(device):
+    products(device, SMALL)
+    a, b = on_device(device, *quantized_operands(19, 2 * 35, 21))
+    check(
+        a.data[::-1, ::2], b.data[::-2], device, bias=random_bias((19, 21)), out_dtype="int64", config=SMALL
+    )
+
+
+def helpers(device):
+    """Packing, aligning, and the sum over pieces of K."""
+    heuristics._ALIGN_FROM_WORK = heuristics._ALIGN_FROM_READS = heuristics._SPLIT_FROM_K = 0
+    heuristics._LEAST_PIECE = 256
+    device.gpu = heuristics.Gpu(**vars(device.gpu) | {"units": 8})
+    for layout in "NT", "TN":
+        a, b = quantized_operands(5, 531, 7, layout=layout)
+        check(a, b, device, config=SMALL)
+        check(a, b, device, packed=True, config=SMALL)
+
+
+def sweeps(device):
+    x = np.random.default_rng(0).normal(size=(2, 37, 45)).astype(np.float32)
+    for per in "tensor", "row", "column":
+        quantized = gs.quantize(gs.to_device(x, device), per=per)
+        assert_same_bits(quantized, reference.quantize(x, per=per)[0])
+        assert_same_bits(quantized.dequantize(), reference.dequantize(gs.to_numpy(quantized)))
+    acc = np.arange(70, dtype=np.int64).reshape(7, 10)
+    assert_same_bits(gs.finish(gs.to_device(acc, device), out_dtype="int32"), acc.astype(np.int32))
+
+
+def overrun(device):
+    """An array that claims one more byte than it has, which Oclgrind must notice."""
+    short = cl.Buffer(device.place.context, cl.mem_flags.READ_ONLY, 11)
+    a = cl_array.Array(device.place, (3, 4), np.uint8, data=short)
+    gs.to_numpy(gs.matmul(a, a.T))
+
+
+if __name__ == "__main__":
+    # The pool rounds sizes up, which would hide an overrun.
+    Memory.allocate = lambda self, size: cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, size)
+    simulator = gs.device("opencl")
+    assert "Oclgrind" in simulator.description
+    globals()[sys.argv[1]](simulator)
