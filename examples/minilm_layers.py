@@ -58,9 +58,7 @@ def tokenize(sentences: list[str]) -> dict[str, np.ndarray]:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     encodings = tokenizer.encode_batch(sentences, padding=Padding())  # to the longest sentence
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
-    return {
-        name: np.array([getattr(e, field) for e in encodings], np.int64) for name, field in fields.items()
-    }
+    return {name: np.array([getattr(e, field) for e in encodings], np.int64) for name, field in fields.items()}
 
 
 def start_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -94,9 +92,7 @@ def onnxruntime_pass(model: onnx.ModelProto, layers: list[Layer]) -> Callable[[]
         [helper.make_empty_tensor_value_info(layer.node.output[0]) for layer in layers],
         constants,
     )
-    session = start_session(
-        helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
-    )
+    session = start_session(helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version))
     return lambda: session.run(None, feed)
 
 
@@ -105,9 +101,7 @@ def gemmsmith_pass(layers: list[Layer], device: gs.Device) -> Callable[[], list]
     operands = [
         (
             gs.to_device(gs.Quantized(layer.activations, 1.0, layer.activation_zero_point), device),
-            gs.pack_rhs(
-                gs.Quantized(layer.weights, 1.0, layer.weight_zero_points, per="column"), device=device
-            ),
+            gs.pack_rhs(gs.Quantized(layer.weights, 1.0, layer.weight_zero_points, per="column"), device=device),
         )
         for layer in layers
     ]

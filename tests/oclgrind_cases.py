@@ -39,9 +39,7 @@ def blocks(device):
 def tiles(device):
     products(device, SMALL)
     a, b = on_device(device, *quantized_operands(19, 2 * 35, 21))
-    check(
-        a.data[::-1, ::2], b.data[::-2], device, bias=random_bias((19, 21)), out_dtype="int64", config=SMALL
-    )
+    check(a.data[::-1, ::2], b.data[::-2], device, bias=random_bias((19, 21)), out_dtype="int64", config=SMALL)
 
 
 def helpers(device):

@@ -181,9 +181,7 @@ def test_the_pytorch_peers_arithmetic(shape):
     workload = gpu_workload(shape)
     operands = pytorch.upload(workload, "cpu")
     assert operands[0].stride() == workload.a.data.strides
-    np.testing.assert_array_equal(
-        pytorch.product_function(workload)(*operands), answer(workload), strict=True
-    )
+    np.testing.assert_array_equal(pytorch.product_function(workload)(*operands), answer(workload), strict=True)
 
 
 @pytest.fixture

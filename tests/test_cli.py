@@ -140,9 +140,7 @@ def test_run_matches_the_reference(device, arguments):
     assert_same_bits(np.load("c.npy"), reference.matmul(a, b, **stages))
 
 
-@pytest.mark.parametrize(
-    ("option", "expected"), [("", [-2, -2, 0, 2]), ("--rounding litert-fc", [-2, -1, 1, 3])]
-)
+@pytest.mark.parametrize(("option", "expected"), [("", [-2, -2, 0, 2]), ("--rounding litert-fc", [-2, -1, 1, 3])])
 def test_run_rounds_ties_as_asked(option, expected):
     np.save("ties.npy", np.int8([[-10], [-6], [2], [10]]))
     np.save("one.npy", np.int8([1]))

@@ -38,9 +38,7 @@ def test_activations(device, activation, low, high):
     assert np.array_equal(check(a, b, device, bias=bias, activation=activation), plain.clip(low, high))
 
 
-@pytest.mark.parametrize(
-    "bias", [3, 0.25, np.arange(70), np.linspace(-1, 1, 70)], ids=["int", "float", "i8", "f8"]
-)
+@pytest.mark.parametrize("bias", [3, 0.25, np.arange(70), np.linspace(-1, 1, 70)], ids=["int", "float", "i8", "f8"])
 def test_a_host_bias_in_a_default_dtype_is_converted(device, bias):
     check(*quantized_operands(67, 131, 70), device, bias=bias)
 

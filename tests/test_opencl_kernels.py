@@ -58,9 +58,7 @@ def check_tile_edges(device, config, layout):
     for m, k, n in around(config):
         a, b = quantized_operands(m, k, n, layout=layout, batch=(2,), per=("row", "column"))
         check(a, b, device, bias=random_bias(n), **stages)
-        check(
-            with_aligned_rows(a, device), with_aligned_rows(b, device), device, bias=random_bias(n), **stages
-        )
+        check(with_aligned_rows(a, device), with_aligned_rows(b, device), device, bias=random_bias(n), **stages)
     # Whole tiles leave in aligned chunks, and without zero points in B the sums of A are skipped.
     m, k, n = config.block_m, 2 * config.block_k, 2 * config.block_n
     a, b = quantized_operands(m, k, n, layout=layout, batch=(2,), per=("row", "column"))
@@ -148,9 +146,7 @@ def limited_device(opencl_device):
     """The same hardware, described as having neither float64 nor a correctly rounded division."""
     queue = cl.CommandQueue(opencl_device.place.context)
     device = gs.device(queue)
-    device.gpu = replace(
-        device.gpu, has_float64=False, target=replace(device.gpu.target, rounds_division=False)
-    )
+    device.gpu = replace(device.gpu, has_float64=False, target=replace(device.gpu.target, rounds_division=False))
     return device
 
 

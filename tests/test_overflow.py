@@ -91,9 +91,7 @@ def test_a_bias_at_the_edge_of_int32(device, limit, sign):
     assert_overflows(a, b, device, bias=bias)
     assert check(a, b, device, bias=bias, out_dtype="int64")[0, -1] == limit + sign
     assert np.all(check(a, b, device, bias=bias, out_dtype="float32") == sign * 2.0**31)
-    assert np.all(
-        check(a, b, device, bias=bias, requantize=gs.Requantize(2.0**25, 0, "int8")).data == 64 * sign
-    )
+    assert np.all(check(a, b, device, bias=bias, requantize=gs.Requantize(2.0**25, 0, "int8")).data == 64 * sign)
 
 
 def test_a_bias_on_the_device_is_not_assumed_small(device):

@@ -17,9 +17,7 @@ from support import (
 import gemmsmith as gs
 
 
-@pytest.mark.parametrize(
-    "per", list(itertools.product(("tensor", "row"), ("tensor", "column"))), ids="-".join
-)
+@pytest.mark.parametrize("per", list(itertools.product(("tensor", "row"), ("tensor", "column"))), ids="-".join)
 @pytest.mark.parametrize("m", [1, 67])
 def test_per_row_and_per_column(device, per, m):
     check(*quantized_operands(m, 131, 70, per=per, batch=(2,)), device)

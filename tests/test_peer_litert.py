@@ -84,9 +84,7 @@ def check_fully_connected(device, kernels, a, b, bias, requantize, activation="N
 
 def check_batch_matmul(device, kernels, a, b, requantize):
     constants = [(b.data, b.scale, b.zero_point)]
-    expected = run(
-        kernels, "BATCH_MATMUL", schema.BatchMatMulOptionsT(), a, constants, b.shape[-1], requantize
-    )
+    expected = run(kernels, "BATCH_MATMUL", schema.BatchMatMulOptionsT(), a, constants, b.shape[-1], requantize)
     assert_same_bits(check(a, b, device, requantize=requantize), expected)
 
 

@@ -74,9 +74,7 @@ def test_a_changed_bias_is_planned_again(device):
 def test_overflow_bounds_follow_the_bias_of_each_call(device):
     a, b = operands(19, 37, 21)
     bias = random_bias(21)
-    integer, real = (
-        gs.Plan(a, b, bias=bias, out_dtype=dtype, device=device) for dtype in ("int32", "float32")
-    )
+    integer, real = (gs.Plan(a, b, bias=bias, out_dtype=dtype, device=device) for dtype in ("int32", "float32"))
     check_call(integer, a, b, bias)
     check_call(real, a, b, bias, out_dtype="float32")
     bias[:] = 2**31 - 1

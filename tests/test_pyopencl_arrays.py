@@ -52,9 +52,7 @@ def upload(queue):
 
 
 def with_device_parameters(q, upload):
-    return gs.Quantized(
-        upload(q.data), upload(q.scale), upload(np.asarray(q.zero_point).astype(q.data.dtype))
-    )
+    return gs.Quantized(upload(q.data), upload(q.scale), upload(np.asarray(q.zero_point).astype(q.data.dtype)))
 
 
 def test_results_stay_on_the_callers_queue(queue, upload):

@@ -106,9 +106,7 @@ def test_saturation_where_32_bit_arithmetic_wraps(device, rounding):
 def test_output_zero_points(device, rounding, dtype):
     acc = np.arange(-5400, 5400, dtype=np.int32)
     for zero_point in (-1024, -129, -128, 0, 1, 127, 255, 256, 1024):
-        result = check_grid(
-            acc, [0.25, 0.3], device, requantize=gs.Requantize(1.0, zero_point, dtype, rounding)
-        )
+        result = check_grid(acc, [0.25, 0.3], device, requantize=gs.Requantize(1.0, zero_point, dtype, rounding))
         assert len(np.unique(result)) == 256
 
 

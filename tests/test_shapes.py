@@ -59,9 +59,7 @@ VIEWS = {
     "broadcast row": lambda x: np.broadcast_to(x[:, :1], x.shape),
     "broadcast column": lambda x: np.broadcast_to(x[..., :1], x.shape),
     "broadcast value": lambda x: np.broadcast_to(x[0, 0, 0], x.shape),
-    "overlapping rows": lambda x: np.lib.stride_tricks.as_strided(
-        x, strides=(x.strides[0], x.itemsize, x.itemsize)
-    ),
+    "overlapping rows": lambda x: np.lib.stride_tricks.as_strided(x, strides=(x.strides[0], x.itemsize, x.itemsize)),
     "read-only": read_only,
     "unaligned": unaligned,
     "byte-swapped": byte_swapped,
@@ -94,9 +92,7 @@ def test_an_empty_sum_leaves_the_bias(device):
     assert np.all(check(a, b, device, out_dtype="int32", out=np.ones((9, 7), np.int32)) == 0)
 
 
-@pytest.mark.parametrize(
-    "shape", [(), (1,), (7,), (9, 1), (9, 7), (3, 1, 1), (2, 1, 1, 7), (2, 3, 9, 7)], ids=str
-)
+@pytest.mark.parametrize("shape", [(), (1,), (7,), (9, 1), (9, 7), (3, 1, 1), (2, 1, 1, 7), (2, 3, 9, 7)], ids=str)
 def test_a_bias_broadcasts_to_the_result(device, shape):
     check(*operands(9, 20, 7, batch=(2, 3)), device, bias=random_bias(shape))
 

@@ -29,9 +29,7 @@ def test_threads_compile_and_run_the_same_new_kernel(device):
         # No other test has these stages, so the first calls race to compile.
         a, b = quantized_operands(130, 200, 150, dtypes=("int8", "uint8"), layout="TT", seed=seed)
         for _ in range(5):
-            check(
-                a, b, device, bias=random_bias((130, 1), seed=seed), activation="relu6", out_dtype="bfloat16"
-            )
+            check(a, b, device, bias=random_bias((130, 1), seed=seed), activation="relu6", out_dtype="bfloat16")
 
     together(work)
 

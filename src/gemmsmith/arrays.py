@@ -26,9 +26,7 @@ class Kind:
 
     def _host_view(self, array: Array, argument: str) -> Native:
         if isinstance(array, np.ma.MaskedArray):
-            raise TypeError(
-                f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)"
-            )
+            raise TypeError(f"{argument} is a masked array, whose mask would be lost; pass {argument}.filled(0)")
         return np.asarray(array)
 
     def export(self, native: Native) -> Array:

@@ -71,7 +71,8 @@ def broadcasts(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
 
 def laid_out(host: np.ndarray, layout: Layout) -> np.ndarray:
     """The leading `layout.shape` of `host` in a dense layout, copied only if it must be."""
-    host = host[(*map(slice, layout.shape), ...)]
+    if host.shape != layout.shape:
+        host = host[tuple(map(slice, layout.shape))]
     if (host.strides, host.dtype) == (layout.strides, layout.dtype):
         return host
     copy = np.ndarray(layout.shape, layout.dtype, strides=layout.strides)

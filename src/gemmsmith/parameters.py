@@ -111,9 +111,7 @@ def read_scale(given: Array, argument: str) -> Native:
         scale = _snapshot(values, FLOAT32)
     good = (scale > 0) & (scale < math.inf)
     if not good.all():
-        raise ValueError(
-            f"{argument} holds {_first(values, ~good)}; it must be positive and finite as a float32"
-        )
+        raise ValueError(f"{argument} holds {_first(values, ~good)}; it must be positive and finite as a float32")
     return scale
 
 
@@ -130,9 +128,7 @@ def read_zero_point(given: Array, argument: str, dtype: DType) -> tuple[Native, 
         raise TypeError(f"{argument} is {values.dtype}; pass integers")
     least, greatest = (int(values.min()), int(values.max())) if values.size else (0, 0)
     if max(-least, greatest) > MAX_ZERO_POINT:
-        raise ValueError(
-            f"{argument} holds {max(least, greatest, key=abs)}; keep it within ±{MAX_ZERO_POINT}"
-        )
+        raise ValueError(f"{argument} holds {max(least, greatest, key=abs)}; keep it within ±{MAX_ZERO_POINT}")
     return _snapshot(values, INT32), least, greatest
 
 
@@ -150,9 +146,7 @@ def _convert_bias(values: np.ndarray) -> Parameters:
     extremes = int(values.min(initial=0)), int(values.max(initial=0))
     for extreme in extremes:
         if not limits(INT32)[0] <= extreme <= limits(INT32)[1]:
-            raise OverflowError(
-                f"bias holds {extreme}, which does not fit in int32; add it to an int64 result"
-            )
+            raise OverflowError(f"bias holds {extreme}, which does not fit in int32; add it to an int64 result")
     return Parameters.of({"bias": values.astype(INT32, copy=False)}, reach=max(map(abs, extremes)))
 
 
@@ -168,9 +162,7 @@ def _device_bias(signature: Signature) -> tuple[Spec, int]:
 # seen under its id costs far less.
 _RECENT_BIASES = 256
 _RECENT_BIAS_BYTES = 1 << 16
-_recent_biases: dict[
-    int, tuple[tuple[bytes, tuple[int, ...], DType], tuple[tuple[int, ...], Parameters]]
-] = {}
+_recent_biases: dict[int, tuple[tuple[bytes, tuple[int, ...], DType], tuple[tuple[int, ...], Parameters]]] = {}
 
 
 def read_bias(given: Array) -> tuple[tuple[int, ...], Parameters]:

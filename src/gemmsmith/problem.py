@@ -129,9 +129,7 @@ def element_of(access: Access) -> Value:
     return loaded(access.name, access.dtype, access.varies)
 
 
-def merge_axes(
-    shape: Sequence[int], strides: Sequence[Sequence[int]]
-) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
     """Drop axes of size 1, and join neighbours that every array walks as one."""
     axes: list[tuple[int, tuple[int, ...]]] = []
     for size, steps in zip(shape, zip(*strides, strict=True), strict=True):

@@ -62,9 +62,7 @@ def finish(
     requantize: Any = None,
 ) -> Array:
     """What ``matmul`` does after summing, applied to integer accumulators."""
-    return _result(
-        np.asarray(acc, np.int64), _scale(scale), _scale(1), bias, activation, out_dtype, requantize
-    )
+    return _result(np.asarray(acc, np.int64), _scale(scale), _scale(1), bias, activation, out_dtype, requantize)
 
 
 @np.errstate(all="ignore")
@@ -98,9 +96,7 @@ def quantize(
     else:
         low, high = _range(real, per)
         levels = np.float32(255)
-        step = _dynamic_scale(
-            np.where(np.isinf(high - low), high / levels - low / levels, (high - low) / levels)
-        )
+        step = _dynamic_scale(np.where(np.isinf(high - low), high / levels - low / levels, (high - low) / levels))
         zero = np.rint(np.clip(np.nan_to_num(-low / step), 0, 255)) + least
     zero = np.asarray(zero).astype(np.int32)
     return _store(np.rint(real / step), zero, dtype), step, zero

@@ -58,7 +58,7 @@ def check_fit(device: Device, shape: tuple[int, ...], inputs: dict[str, Native],
     if not device.download(flag):
         return
     terms = np.broadcast_arrays(*(to_host(inputs[name]) for name in ("acc", "bias") if name in inputs))
-    furthest = np.argmax(abs(sum(term.astype(np.float64) for term in terms) + 0.5))
+    furthest = np.abs(np.sum(terms, axis=0, dtype=np.float64) + 0.5).argmax()
     worst = sum(int(term.flat[furthest]) for term in terms)
     mend = 'out_dtype="int64"' if dtype == INT32 else "a float out_dtype"
     raise OverflowError(f"the result holds {worst}, which does not fit in {dtype}; pass {mend}")

@@ -43,13 +43,9 @@ def _bind(
             raise ValueError("out is read-only; pass a writable array")
     route = find_route(a_fields, b_fields, fields, out_signature, device, config)
     if alpha != 1.0 or beta != 1.0:
-        raise ValueError(
-            f"alpha is {alpha} and beta is {beta}, but 8-bit products take neither; use the scales"
-        )
+        raise ValueError(f"alpha is {alpha} and beta is {beta}, but 8-bit products take neither; use the scales")
     if accumulator is not None:
-        raise ValueError(
-            f"accumulator is {accumulator!r}, but 8-bit products always sum exactly; leave it out"
-        )
+        raise ValueError(f"accumulator is {accumulator!r}, but 8-bit products always sum exactly; leave it out")
     return route, a, b, out, (a_parameters, b_parameters, added, scaling, activating)
 
 

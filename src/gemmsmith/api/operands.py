@@ -76,9 +76,7 @@ class PackedRhs(Affine):
         return self  # it never changes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError(
-            "packed weights suit only this device and version; store the weights and pack them again"
-        )
+        raise TypeError("packed weights suit only this device and version; store the weights and pack them again")
 
 
 def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[Any, ...]]:
@@ -124,8 +122,6 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
     parameters = parameters.mapped(
         lambda x: x if isinstance(x, np.ndarray) else copy_into(target, target.empty(x.shape, x.dtype), x)
     )
-    strides = [
-        packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)
-    ]
+    strides = [packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)]
     signature = given._replace(strides=(*strides, 0, 0)[:rank], place=target.place)
     return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

@@ -29,24 +29,18 @@ def quantize(
     dtype = as_dtype(dtype, "dtype", BYTES)
     if zero_point is not None and (symmetric or scale is None):
         reason = "symmetric=True fixes it" if symmetric else "no scale is"
-        raise ValueError(
-            f"zero_point is given, but {reason}; pass scale and zero_point together, or scale alone"
-        )
+        raise ValueError(f"zero_point is given, but {reason}; pass scale and zero_point together, or scale alone")
     middle = limits(dtype)[0] + 128 if symmetric else 0
     parameters = None
     if scale is not None:
-        parameters = read_parameters(
-            layout.shape, dtype, scale, middle if zero_point is None else zero_point, per
-        )
+        parameters = read_parameters(layout.shape, dtype, scale, middle if zero_point is None else zero_point, per)
     site = locate(None, {"x": layout}, parameters.spec.layouts if parameters else {})
     native = site.fetch(native, layout)
     if parameters is None:
         parameters = _covering(site.device, native, layout.shape, dtype, per, middle if symmetric else None)
     scale, zero_point = parameters.on(site.device)
     inputs = {"x": native, "scale": scale, "zero_point": zero_point}
-    return assemble(
-        site.kind.export(computed_like(site, layout, dtype, inputs, _quantized, dtype)), parameters
-    )
+    return assemble(site.kind.export(computed_like(site, layout, dtype, inputs, _quantized, dtype)), parameters)
 
 
 def _covering(
@@ -57,15 +51,7 @@ def _covering(
     below, above = maxima(device, shape, kept, 2, {"x": x}, _extents)
     scale = device.empty(kept, FLOAT32)
     zero_point = device.empty(kept, INT32 if device.place is None else dtype)
-    sweep(
-        device,
-        kept,
-        (scale, zero_point),
-        {"below": below, "above": above},
-        _dynamic,
-        dtype,
-        middle is not None,
-    )
+    sweep(device, kept, (scale, zero_point), {"below": below, "above": above}, _dynamic, dtype, middle is not None)
     bounded = read_zero_point(zero_point if middle is None else middle, "zero_point", dtype)
     return affine_parameters(dtype, scale, *bounded)
 

@@ -46,15 +46,11 @@ def _shaped(values: Native, argument: str, shape: tuple[int, ...], per: str) -> 
         return values
     if values.ndim == 1 and per != "tensor":
         if values.shape[0] != prod(full[-2:]):
-            raise ValueError(
-                f"{argument} has {values.shape[0]} values; data of shape {shape} needs one per {per}"
-            )
+            raise ValueError(f"{argument} has {values.shape[0]} values; data of shape {shape} needs one per {per}")
         spread = (slice(None), None) if per == "row" and len(shape) > 1 else (slice(None),)
         return values[(None,) * (len(shape) - len(spread)) + spread]
     if values.ndim == 1 and (len(shape) != 1 or values.shape != (1,)):
-        raise ValueError(
-            f"{argument} is 1-D, which could mean rows or columns; add per='row' or per='column'"
-        )
+        raise ValueError(f"{argument} is 1-D, which could mean rows or columns; add per='row' or per='column'")
     allowed = full or shape
     if values.ndim != len(shape) or any(x not in (1, y) for x, y in zip(values.shape, allowed, strict=True)):
         raise ValueError(
@@ -69,18 +65,14 @@ def _shaped(values: Native, argument: str, shape: tuple[int, ...], per: str) -> 
     return values
 
 
-def affine_parameters(
-    dtype: DType, scale: Native, zero_point: Native, least: int, greatest: int
-) -> Parameters:
+def affine_parameters(dtype: DType, scale: Native, zero_point: Native, least: int, greatest: int) -> Parameters:
     """The parameters of `dtype` data whose zero points lie in `[least, greatest]`."""
     low, high = limits(dtype)
     reach = max(greatest - low, high - least)
     return Parameters.of({"scale": scale, "zero_point": zero_point}, reach, nonzero=bool(least or greatest))
 
 
-def read_parameters(
-    shape: tuple[int, ...], dtype: DType, scale: Array, zero_point: Array, per: str
-) -> Parameters:
+def read_parameters(shape: tuple[int, ...], dtype: DType, scale: Array, zero_point: Array, per: str) -> Parameters:
     scale = _shaped(read_scale(scale, "scale"), "scale", shape, per)
     zero_point, least, greatest = read_zero_point(zero_point, "zero_point", dtype)
     return affine_parameters(dtype, scale, _shaped(zero_point, "zero_point", shape, per), least, greatest)
@@ -146,9 +138,7 @@ class Quantized(Affine):
         """A view with rows and columns swapped, in the parameters too."""
         if len(self.shape) < 2:
             raise ValueError(f"data of shape {self.shape} has no two axes to swap")
-        return assemble(
-            transposed(self._data), self._parameters.mapped(lambda x: transposed(x) if x.shape else x)
-        )
+        return assemble(transposed(self._data), self._parameters.mapped(lambda x: transposed(x) if x.shape else x))
 
     def dequantize(self) -> Array:
         """`scale * (data - zero_point)` as float32."""
@@ -167,9 +157,7 @@ def check_unchanged(data: Layout, spec: Spec, argument: str) -> None:
     """An array can be reshaped in place, and must then not be paired with its old parameters."""
     check_bytes(data.dtype, argument)
     if not all(broadcasts(layout.shape, data.shape) for layout in spec.layouts.values()):
-        raise ValueError(
-            f"{argument} now has shape {data.shape}, unlike its parameters; make a new Quantized"
-        )
+        raise ValueError(f"{argument} now has shape {data.shape}, unlike its parameters; make a new Quantized")
 
 
 def assemble(data: Array, parameters: Parameters) -> Quantized:
@@ -197,8 +185,6 @@ class Requantize:
         zero_point, least, greatest = read_zero_point(self.zero_point, "Requantize's zero_point", dtype)
         for name, value in ("scale", scale), ("zero_point", zero_point):
             if value.shape or not isinstance(value, np.ndarray):
-                raise ValueError(
-                    f"Requantize's {name} is an array of shape {value.shape}; pass a host scalar"
-                )
+                raise ValueError(f"Requantize's {name} is an array of shape {value.shape}; pass a host scalar")
         parameters = affine_parameters(dtype, scale, zero_point, least, greatest)
         vars(self).update(scale=float(scale), zero_point=least, dtype=dtype, parameters=parameters)

@@ -52,15 +52,11 @@ class ResultKeywords(NamedTuple):
         if self.requantized_dtype is None and dtype in BYTES:
             raise ValueError(f"out_dtype is {dtype}, which needs a scale; pass requantize=gs.Requantize(...)")
         if self.requantized_dtype is not None and dtype != self.requantized_dtype:
-            raise ValueError(
-                f"out_dtype is {dtype}, but requantize gives {self.requantized_dtype}; leave it out"
-            )
+            raise ValueError(f"out_dtype is {dtype}, but requantize gives {self.requantized_dtype}; leave it out")
         is_real = self.has_float_bias or self.activation not in (None, clamp_stage)
         if dtype in ACCUMULATORS and (is_real or self.activation is not None):
             cause = "a float bias" if self.has_float_bias else "an activation"
-            raise ValueError(
-                f"an {dtype} result cannot take {cause}; pass out_dtype='float32' or requantize="
-            )
+            raise ValueError(f"an {dtype} result cannot take {cause}; pass out_dtype='float32' or requantize=")
         if is_real and self.rounding not in (None, DEFAULT_ROUNDING):
             raise ValueError(
                 f"rounding is {self.rounding!r}, which needs an integer bias and at most a clamp; "
@@ -73,10 +69,7 @@ class ResultKeywords(NamedTuple):
 
 
 def read_keywords(
-    bias: Array,
-    activation: str | activations.Activation | None,
-    out_dtype: object,
-    requantize: Requantize | None,
+    bias: Array, activation: str | activations.Activation | None, out_dtype: object, requantize: Requantize | None
 ) -> tuple[tuple[Any, ...], Parameters, Parameters, Parameters]:
     """The fields of a `ResultKeywords`, then the parameters of the bias, of `requantize` and of the activation."""
     shape, added = (None, NO_PARAMETERS) if bias is None else read_bias(bias)

@@ -27,21 +27,13 @@ class Route:
     """One kind of call, checked and ready to run. It holds no operand."""
 
     def __init__(
-        self,
-        a: Operand,
-        b: Operand,
-        keywords: ResultKeywords,
-        out: Layout | None,
-        device: object,
-        config: object,
+        self, a: Operand, b: Operand, keywords: ResultKeywords, out: Layout | None, device: object, config: object
     ):
         a.check("a")
         b.check("b")
         self.a, self.b, self.keywords, self.out, self.config = a, b, keywords, out, config
         self._measure(a.layout.shape, b.layout.shape)
-        self.dtype = keywords.checked_dtype(
-            self.shape, FLOAT32 if a.is_quantized or b.is_quantized else INT32
-        )
+        self.dtype = keywords.checked_dtype(self.shape, FLOAT32 if a.is_quantized or b.is_quantized else INT32)
         self.parameters = prefixed("a_", a.spec) | prefixed("b_", b.spec) | keywords.layouts
         if out is not None:
             self._check_out(out)
@@ -77,9 +69,7 @@ class Route:
         if out.element != self.dtype:
             raise TypeError(f"out is {out.dtype}, but the result is {self.dtype}; change out or out_dtype")
         if out.may_repeat_elements():
-            raise ValueError(
-                f"out overlaps itself (strides {out.strides}); pass an array with distinct elements"
-            )
+            raise ValueError(f"out overlaps itself (strides {out.strides}); pass an array with distinct elements")
 
     def _over_result(self, name: str, layout: Layout) -> Access:
         """For an array that broadcasts to the result, which lacks the axis that a 1-D operand lacks."""
@@ -102,9 +92,7 @@ class Route:
             for name, layout in self.parameters.items()
         ]
         batch, m, (out, a, b, *inputs) = _fold(self.batch, self.m, [out, a, b, *inputs])
-        epilogue = self.keywords.epilogue(
-            INT64 if wide_product else INT32, INT64 if wide_sum else INT32, dtype
-        )
+        epilogue = self.keywords.epilogue(INT64 if wide_product else INT32, INT64 if wide_sum else INT32, dtype)
         offsets = self.a.spec.nonzero, self.b.spec.nonzero
         is_packed = self.b.packed_for is not None
         return Product(batch, m, self.n, self.k, out, a, b, tuple(inputs), epilogue, is_packed, *offsets)
@@ -142,9 +130,7 @@ class Route:
         return copy_into(device, out, result) if self.writes_out and not into_out else result
 
 
-def _fold(
-    batch: tuple[int, ...], m: int, accesses: list[Access]
-) -> tuple[tuple[int, ...], int, list[Access]]:
+def _fold(batch: tuple[int, ...], m: int, accesses: list[Access]) -> tuple[tuple[int, ...], int, list[Access]]:
     """Merge batch axes, and turn the last into more rows where all its matrices share `b`."""
     sizes, steps = merge_axes(batch, [each.strides[:-2] for each in accesses])
     strides = [[*own, *each.strides[-2:]] for own, each in zip(steps, accesses, strict=True)]
@@ -157,21 +143,12 @@ def _fold(
         del b[-3]
         sizes, m = sizes[:-1], m * sizes[-1]
     lead = () if sizes else (0,)
-    return (
-        sizes or (1,),
-        m,
-        [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)],
-    )
+    return (sizes or (1,), m, [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)])
 
 
 @lru_cache(maxsize=1024)
 def find_route(
-    a: tuple[Any, ...],
-    b: tuple[Any, ...],
-    keywords: tuple[Any, ...],
-    out: Signature | None,
-    device: Any,
-    config: Any,
+    a: tuple[Any, ...], b: tuple[Any, ...], keywords: tuple[Any, ...], out: Signature | None, device: Any, config: Any
 ) -> Route:
     layout = None if out is None else Layout(*out)
     return Route(Operand(*a), Operand(*b), ResultKeywords(*keywords), layout, device, config)

@@ -98,11 +98,7 @@ def locate(
             raise ValueError(f"{name} is unaligned or byte-swapped, which a device cannot read; copy it")
     queues = {name: layout.place for name, layout in on_devices.items()}
     device = device_at(next(iter(queues.values()))) if queues else packed
-    if (
-        isinstance(given, str)
-        and device is not None
-        and given in (device.name, device.name.partition(":")[0])
-    ):
+    if isinstance(given, str) and device is not None and given in (device.name, device.name.partition(":")[0]):
         given = device
     if given is not None or device is None:
         device = find_device("cpu" if given is None else given)
@@ -111,9 +107,7 @@ def locate(
             other = device_at(queue)
             if other.name == device.name:
                 raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
-            raise ValueError(
-                f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device"
-            )
+            raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
     if packed is not None and packed is not device:
         raise ValueError(f"b was packed for {packed}, but the call runs on {device}; pack it for that device")
     if given is None and packed is None:

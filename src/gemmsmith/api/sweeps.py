@@ -22,9 +22,7 @@ Formula = Callable[..., tuple[Value, ...]]
 
 
 def access(name: str, layout: Layout, rank: int) -> Access:
-    return Access(
-        name, layout.element, layout.steps(rank), by_value=layout.place is None and not layout.shape
-    )
+    return Access(name, layout.element, layout.steps(rank), by_value=layout.place is None and not layout.shape)
 
 
 @lru_cache(maxsize=1024)
@@ -47,9 +45,7 @@ def _prepare(
     )
     missing = max(3 - len(sizes), 0)
     *batch, rows, columns = (1,) * missing + sizes
-    accesses = [
-        replace(x, strides=(0,) * missing + steps) for x, steps in zip(accesses, strides, strict=True)
-    ]
+    accesses = [replace(x, strides=(0,) * missing + steps) for x, steps in zip(accesses, strides, strict=True)]
     outputs, inputs = tuple(accesses[:count]), tuple(accesses[count:])
     values = formula({each.name: element_of(each) for each in inputs}, *settings)
     results = tuple(stored(value, each.dtype) for value, each in zip(values, outputs, strict=True))
@@ -102,12 +98,7 @@ def copy_into(device: Device, target: Native, source: Native) -> Native:
 
 
 def computed_like(
-    site: Site,
-    layout: Layout,
-    dtype: DType,
-    inputs: Mapping[str, Native],
-    formula: Formula,
-    *settings: Hashable,
+    site: Site, layout: Layout, dtype: DType, inputs: Mapping[str, Native], formula: Formula, *settings: Hashable
 ) -> Native:
     """A new array of `formula`'s values where the caller's kind lives, transposed in memory if `layout` is."""
     device, shape = site.device, layout.shape

@@ -47,9 +47,7 @@ def run(
     ] = None,
     out_scale: Annotated[float | None, _result_option("Requantize to 8 bits with this scale.")] = None,
     out_zero_point: Annotated[int | None, _result_option("With --out-scale; 0 by default.")] = None,
-    rounding: Annotated[
-        str | None, _result_option(f"With --out-scale: {', '.join(gs.ROUNDINGS)}.", "NAME")
-    ] = None,
+    rounding: Annotated[str | None, _result_option(f"With --out-scale: {', '.join(gs.ROUNDINGS)}.", "NAME")] = None,
     device: DeviceOption = "cpu",
 ) -> None:
     """Multiply two .npy files."""
@@ -88,9 +86,7 @@ def _operand(
     zero_points = 0 if zero_point is None else _number_or_array(zero_point)
     has_vector = 1 in (np.ndim(scales), np.ndim(zero_points))
     try:
-        return gs.Quantized(
-            data.mT if transpose else data, scales, zero_points, per=per if has_vector else "tensor"
-        )
+        return gs.Quantized(data.mT if transpose else data, scales, zero_points, per=per if has_vector else "tensor")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from error
 

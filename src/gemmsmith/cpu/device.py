@@ -9,9 +9,9 @@ from math import prod
 import numpy as np
 
 from gemmsmith.backend import Device, Launch
-from gemmsmith.cpu import schedule
+from gemmsmith.cpu import configs
 from gemmsmith.cpu.jit import addresses, host_target
-from gemmsmith.cpu.schedule import Job
+from gemmsmith.cpu.jobs import Job, packing_job, product_job, sweep_job
 from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
 from gemmsmith.kernels.cpu.microkernel import Tiles, microkernels
 from gemmsmith.kernels.cpu.panels import packed_size
@@ -35,8 +35,8 @@ class CpuDevice(Device):
 
     def __init__(self, target: Target | None = None):
         self.target = target or host_target()
-        dot = "bytes" if self.target.dot.ways == 4 else "int16"
-        self.description = f"{self.target.cpu}, {thread_count()} threads, {8 * self.target.vector_bytes}-bit dot products of {dot}"
+        dot = f"{8 * self.target.vector_bytes}-bit dot products of {'bytes' if self.target.dot.ways == 4 else 'int16'}"
+        self.description = f"{self.target.cpu}, {thread_count()} threads, {dot}"
 
     def synchronize(self) -> None:
         """Calls on the CPU have finished when they return."""
@@ -51,29 +51,29 @@ class CpuDevice(Device):
         return any([np.may_share_memory(out, array) for array in arrays if array.shape])  # noqa: C419 (quicker)
 
     def check(self, problem: Product, config: object) -> None:
-        schedule.check(problem, self.target, config)
+        configs.check(problem, self.target, config)
 
     def product(self, problem: Product, config: object) -> Launch:
-        if not schedule.wants_transposing(problem):
-            return self._launch(schedule.product_job(problem, self.target, config))
-        launch = self._launch(schedule.product_job(problem.transposed(), self.target, config))
+        if not configs.wants_transposing(problem):
+            return self._launch(product_job(problem, self.target, config))
+        launch = self._launch(product_job(problem.transposed(), self.target, config))
         return lambda arrays: launch((arrays[0], arrays[2], arrays[1], *arrays[3:]))
 
     def sweep(self, problem: Sweep) -> Launch:
-        return self._launch(schedule.sweep_job(problem, self.target))
+        return self._launch(sweep_job(problem, self.target))
 
     def pack(self, b: np.ndarray, batch: tuple[int, ...], k: int, n: int, access: Access) -> np.ndarray:
         shape = prod(batch), packed_size(self.target, k, n)[1]
         packed = aligned_bytes(prod(shape)).reshape(shape)
         packed[:] = 0  # padding would otherwise show whatever the memory held
         if packed.size:
-            self._launch(schedule.packing_job(self.target, batch, k, n, access))((packed, b))
+            self._launch(packing_job(self.target, batch, k, n, access))((packed, b))
         packed.setflags(write=False)
         return packed
 
     def _launch(self, job: Job) -> Launch:
         cut, items = job.cut, prod(job.batch)
-        blocks_m, blocks_n = ceil_div(job.m, cut.m), ceil_div(job.n, cut.n)
+        blocks_m, blocks_n = ceil_div(job.numbers["m"], cut.m), ceil_div(job.numbers["n"], cut.n)
         tasks = ceil_div(items, cut.items) * blocks_m * blocks_n
         threads = min(cut.threads, tasks)
         numbers = job.numbers | {
@@ -81,8 +81,6 @@ class CpuDevice(Device):
             "tasks": tasks,
             "threads": threads,
             "items": items,
-            "m": job.m,
-            "n": job.n,
             "block_items": cut.items,
             "block_m": cut.m,
             "block_n": cut.n,

@@ -49,11 +49,17 @@ class _Scratch(threading.local):
 def _check_object_layout() -> None:
     probe = (np.empty(1),)
     item = ctypes.c_size_t.from_address(id(probe) + _TUPLE_ITEMS_OFFSET).value
-    if (
-        item != id(probe[0])
-        or ctypes.c_size_t.from_address(item + _ARRAY_DATA_OFFSET).value != probe[0].ctypes.data
-    ):
+    if item != id(probe[0]) or ctypes.c_size_t.from_address(item + _ARRAY_DATA_OFFSET).value != probe[0].ctypes.data:
         raise DeviceError("the CPU backend needs a 64-bit CPython")
+
+
+def _yield_function() -> int:
+    """The address of the system's call to let another thread have this core."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class Pool:
@@ -74,13 +80,8 @@ class Pool:
             os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        give_way = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
         self._state[:] = 0
-        self._state[pool.YIELD_FUNCTION // 8] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self._state[pool.YIELD_FUNCTION // 8] = _yield_function()
         self._alarms: list[threading.Lock] = []
         self._hiring = threading.Lock()
 
@@ -93,9 +94,7 @@ class Pool:
         with self._hiring:
             while len(self._alarms) < workers:
                 thread, alarm = len(self._alarms) + 1, threading.Lock()
-                threading.Thread(
-                    target=self._work, args=(thread, alarm), name="gemmsmith", daemon=True
-                ).start()
+                threading.Thread(target=self._work, args=(thread, alarm), name="gemmsmith", daemon=True).start()
                 self._alarms.append(alarm)
 
     def launcher(self, table: Sequence[int], threads: int) -> Launch:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from math import prod
 from weakref import WeakValueDictionary
 
@@ -64,9 +64,7 @@ class OpenClDevice(Device):
     def check(self, problem: Product, config: object) -> None:
         self._check_float64(problem.result())
         if config is not None and not isinstance(config, Blocks | Tiled):
-            raise TypeError(
-                f"config is {config!r}, which is not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled"
-            )
+            raise TypeError(f"config is {config!r}, which is not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled")
         if isinstance(config, Tiled) and not self.gpu.fits(config, problem):
             raise ValueError(
                 f"config is {config!r}, but a group on {self} has {self.gpu.max_threads} threads and "
@@ -75,9 +73,7 @@ class OpenClDevice(Device):
 
     def _check_float64(self, *results: Value) -> None:
         if not self.gpu.has_float64 and any(value.dtype == FLOAT64 for value in walk(results)):
-            raise DeviceError(
-                f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU"
-            )
+            raise DeviceError(f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU")
 
     def product(self, problem: Product, config: object) -> Launch:
         assert config is None or isinstance(config, Blocks | Tiled)
@@ -97,9 +93,13 @@ class OpenClDevice(Device):
         """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
         packed = self.empty((prod(batch), n * aligned_pitch(k)), UINT8)
         if packed.size:
-            run = align_run(batch, n, k, access.transposed(), self.gpu, (0, 1))
-            Enqueuer(self._memory.queue, run)((packed, b))
+            _packer(self, batch, k, n, access)((packed, b))
         return packed
+
+
+@lru_cache(maxsize=256)
+def _packer(device: OpenClDevice, batch: tuple[int, ...], k: int, n: int, access: Access) -> Launch:
+    return Enqueuer(device._memory.queue, align_run(batch, n, k, access.transposed(), device.gpu, (0, 1)))
 
 
 def _is_gpu(hardware: cl.Device) -> bool:

@@ -50,9 +50,7 @@ class Enqueuer:
                 self._kernel.set_args(*buffers, self._pack(*call), self._sizes)
                 if self._is_unordered:
                     cl.enqueue_barrier(self._queue)
-                done = cl.enqueue_nd_range_kernel(
-                    self._queue, self._kernel, self._grid, self._group, None, waits
-                )
+                done = cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._grid, self._group, None, waits)
                 if self._is_unordered:
                     cl.enqueue_barrier(self._queue)
         except cl.Error as error:

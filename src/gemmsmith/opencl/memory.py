@@ -43,7 +43,7 @@ class Memory:
 
     def upload(self, host: np.ndarray) -> Native:
         with driver_errors():
-            array = cl_array.Array(
+            array: Native = cl_array.Array(
                 self.queue, host.shape, host.dtype, strides=host.strides, allocator=self.allocate
             )
             if host.size:
@@ -57,12 +57,7 @@ class Memory:
         memory = np.empty(high - low, UINT8)
         with driver_errors():
             cl_array.Array(
-                self.queue,
-                memory.shape,
-                UINT8,
-                data=array.base_data,
-                offset=array.offset + low,
-                events=array.events,
+                self.queue, memory.shape, UINT8, data=array.base_data, offset=array.offset + low, events=array.events
             ).get(ary=memory)
         return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
 

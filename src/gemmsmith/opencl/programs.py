@@ -42,7 +42,9 @@ def build(queue: cl.CommandQueue, source: str) -> cl.Program:
 
     def compiled(program: cl.Program) -> cl.Program:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return program.build(options, devices=[device], cache_dir=False)
+            # False turns off PyOpenCL's own cache.
+            program.build(options, devices=[device], cache_dir=False)  # type: ignore[arg-type]
+        return program
 
     def from_source() -> bytes:
         fresh.append(compiled(cl.Program(context, source)))

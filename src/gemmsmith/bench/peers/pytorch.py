@@ -32,9 +32,7 @@ def entries(max_autotune: bool) -> list[Entry]:
         modes["autotune"] = "max-autotune-no-cudagraphs"
     # Fused float arithmetic rounds differently, so a value near a tie may land on its other side.
     method = f"{torch.__version__}, CUDA-graph replay on {torch.cuda.get_device_name()}; may be off by one"
-    return [
-        Entry(f"PyTorch {name}", partial(_prepare, mode), method, tolerance=1) for name, mode in modes.items()
-    ]
+    return [Entry(f"PyTorch {name}", partial(_prepare, mode), method, tolerance=1) for name, mode in modes.items()]
 
 
 def upload(workload: Workload, device: str) -> Operands:

@@ -81,11 +81,7 @@ class _Block:
             totals, lanes = task.area("column_totals"), self.key.target.lanes
             with code.loop(0, task.columns, lanes) as column:
                 add_piece(
-                    totals + column * self.key.total_bytes,
-                    self.sum_type,
-                    sums + column * 4,
-                    lanes,
-                    self.is_first,
+                    totals + column * self.key.total_bytes, self.sum_type, sums + column * 4, lanes, self.is_first
                 )
             sums = totals
         with code.when(self.is_last):
@@ -110,9 +106,7 @@ class _Block:
     def _multiply_rows(self, a: Matrix, first: Reg, count: Reg, b: Panels) -> None:
         task, code, width, ways = self.task, self.code, self.tiles.width, self.key.target.dot.ways
         a, row_sums = self._ready_rows(a, first, count)
-        functions = code.emit("inttoptr", task["microkernels"], POINTER) + (count - 1) * (
-            8 * self.tiles.vectors
-        )
+        functions = code.emit("inttoptr", task["microkernels"], POINTER) + (count - 1) * (8 * self.tiles.vectors)
         with code.loop(0, task.columns, width) as column:
             raw = contiguous(task.area("tile"), 4 * width, 4)
             panel = b.at(column, self.top // ways if self.variant.packed else 0)
@@ -120,9 +114,7 @@ class _Block:
             code.call_address(function, a.start, a.row_stride, panel, self.depth.ceil_div(ways), raw.start)
             if self.variant.in_pieces:
                 size = self.key.total_bytes
-                totals = contiguous(task.area("totals"), task["block_n"] * size, size).from_corner(
-                    first, column
-                )
+                totals = contiguous(task.area("totals"), task["block_n"] * size, size).from_corner(first, column)
                 with code.loop(0, count) as row:
                     add_piece(totals.at(row, 0), self.sum_type, raw.at(row, 0), width, self.is_first)
                 raw = totals

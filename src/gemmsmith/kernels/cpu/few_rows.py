@@ -26,16 +26,12 @@ def few_rows_kernel(key: ProductKey, height: int) -> Source:
         row_sums, row_totals = task.area("row_sums"), task.area("row_totals")
         with code.loop(0, task["k"].max(1), task["block_k"]) as top:
             depth, b = (task["k"] - top).min(task["block_k"]), arrays["b"].from_corner(top, task.first_column)
-            rows.scan(
-                arrays["a"].from_corner(task.first_row, top), task.rows, height, depth, key.a, a, row_sums
-            )
+            rows.scan(arrays["a"].from_corner(task.first_row, top), task.rows, height, depth, key.a, a, row_sums)
             multiply = _dot_columns if b.walk is Walk.ALONG_COLUMNS else _stream_rows
             multiply(key, a, height, b, depth, task.columns, pieces)
             add_piece(row_totals, key.total_type, row_sums, height, top.equals(0))
             with code.loop(0, height + 1) as row, code.loop(0, task.columns, lanes) as column:
-                add_piece(
-                    totals.at(row, column), key.total_type, pieces.at(row, column), lanes, top.equals(0)
-                )
+                add_piece(totals.at(row, column), key.total_type, pieces.at(row, column), lanes, top.equals(0))
         finisher = Finisher(key, task, arrays, lanes)
         finisher.prepare_columns(totals.at(height, 0), key.total_type)
         with code.loop(0, task.columns, lanes) as column:
@@ -51,9 +47,7 @@ def _add_products(key: ProductKey, accumulators: list[Variable], a: list[Reg], b
     sums.set(vectors.add_groups(sums.get(), b, key.b.signed))
 
 
-def _dot_columns(
-    key: ProductKey, a: Matrix, height: int, b: Matrix, depth: Reg, columns: Reg, out: Matrix
-) -> None:
+def _dot_columns(key: ProductKey, a: Matrix, height: int, b: Matrix, depth: Reg, columns: Reg, out: Matrix) -> None:
     """For a B that is contiguous along K: lanes run along K too, and are summed across at the end."""
     code, target = depth.code, key.target
     lane_vector, step = vector(I32, target.lanes), target.lanes * target.dot.ways
@@ -73,9 +67,7 @@ def _dot_columns(
                 out.at(first // width + row, column).store(part)
 
 
-def _stream_rows(
-    key: ProductKey, a: Matrix, height: int, b: Matrix, depth: Reg, columns: Reg, out: Matrix
-) -> None:
+def _stream_rows(key: ProductKey, a: Matrix, height: int, b: Matrix, depth: Reg, columns: Reg, out: Matrix) -> None:
     """For a row-major B: its rows are interleaved in registers, and the accumulators stay in L1."""
     code, lanes, ways = depth.code, key.target.lanes, key.target.dot.ways
     zero, width = code.constant(0, vector(I32, lanes)), lanes * ways
@@ -84,9 +76,7 @@ def _stream_rows(
 
     def add_band(top: Reg, groups: int, remaining: Reg | None) -> None:
         for column, count in code.chunks(columns, width):
-            places = [
-                [out.at(row, column + start) for row in range(height + 1)] for start in range(0, width, lanes)
-            ]
+            places = [[out.at(row, column + start) for row in range(height + 1)] for start in range(0, width, lanes)]
             accumulators = [[Variable(place.load(zero.type)) for place in own] for own in places]
             for first in (top + group * ways for group in range(groups)):
                 repeated = [a.at(row, first).load(I32).splat(lanes) for row in range(height)]

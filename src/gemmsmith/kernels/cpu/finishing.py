@@ -11,7 +11,7 @@ from gemmsmith.epilogue.values import Value, Varies, hoistable
 from gemmsmith.kernels.cpu.code import I1, I8, I32, Reg, Type, vector
 from gemmsmith.kernels.cpu.printer import type_of
 from gemmsmith.kernels.cpu.target import Recoding, Target
-from gemmsmith.kernels.cpu.task import Matrix, Slot, Task, Window
+from gemmsmith.kernels.cpu.task import Matrix, Slot, Task, Walk, Window
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class ProductKey:
     b: Recoding
     epilogue: Epilogue
     result: Value
+
+    def walk(self, name: str) -> Walk:
+        return next(each.walk for each in self.slots if each.name == name)
 
     @property
     def total_type(self) -> Type:
@@ -72,19 +75,13 @@ class Finisher:
             for value, computed in self.compute_columns(column, sums).items():
                 table[value].store(computed.resized(I8) if value.dtype == BOOL else computed)
 
-    def finish_row(
-        self, row: Reg, column: Reg | int, raw: Reg, row_sum: Reg, columns: Mapping[Value, Reg]
-    ) -> None:
+    def finish_row(self, row: Reg, column: Reg | int, raw: Reg, row_sum: Reg, columns: Mapping[Value, Reg]) -> None:
         key, count = self.key, self.task.columns - column
         sums = {key.epilogue.raw: raw, key.epilogue.row_sums: row_sum}
         known = {**columns, **{value: each.resized(key.total_type) for value, each in sums.items()}}
-        self.window.store(
-            "out", row, column, count, self.window.printer(row, column, count, known)(key.result)
-        )
+        self.window.store("out", row, column, count, self.window.printer(row, column, count, known)(key.result))
 
-    def finish(
-        self, first_row: Reg, rows: Reg, column: Reg, raw: Matrix, row_sums: Reg, sum_type: Type
-    ) -> None:
+    def finish(self, first_row: Reg, rows: Reg, column: Reg, raw: Matrix, row_sums: Reg, sum_type: Type) -> None:
         """Store `rows` rows from `column` on. `raw` and `row_sums` hold `sum_type`, and begin at that corner."""
         columns = {}
         for value, address in self._table(column).items():

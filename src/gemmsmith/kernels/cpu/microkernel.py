@@ -20,6 +20,7 @@ class Tiles:
     a_signed: bool
     b_signed: bool
     b_group_bytes: int
+    a_stride: int = 0  # if it is always the same, which spares the loop its address arithmetic
 
     @property
     def width(self) -> int:
@@ -46,7 +47,7 @@ def microkernels(tiles: Tiles) -> str:
 
 def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
     a, a_stride, panel, groups, tile = code.arguments
-    lanes = code.target.lanes
+    lanes, a_stride = code.target.lanes, code.integer(tiles.a_stride or a_stride)
     lane_vector, vector_bytes = vector(I32, lanes), lanes * tiles.b_group_bytes
     accumulators = [[Variable(code.constant(0, lane_vector)) for _ in range(count)] for _ in range(rows)]
     with code.loop(0, groups) as group:
@@ -54,9 +55,7 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
         if tiles.b_group_bytes == 4:
             columns = [place.load(lane_vector) for place in places]
         else:
-            columns = [
-                vectors.as_operand(place.load(vector(I8, vector_bytes)), tiles.b_signed) for place in places
-            ]
+            columns = [vectors.as_operand(place.load(vector(I8, vector_bytes)), tiles.b_signed) for place in places]
         for row, own in enumerate(accumulators):
             repeated = (a + a_stride * row + group * 4).load(I32).splat(lanes)
             for acc, operand in zip(own, columns, strict=True):

@@ -57,9 +57,7 @@ def load_groups(b: Matrix, recoding: Recoding, width: int, depth: Reg | None, co
     return [vectors.as_operand(part, recoding.signed) for part in parts]
 
 
-def pack(
-    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg | int, sums: Reg
-) -> None:
+def pack(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg | int, sums: Reg) -> None:
     """Pack `depth` rows of B from `first_group` on, and store their int32 column sums."""
     packer = _pack_transposed if b.walk is Walk.ALONG_COLUMNS else _pack_plain
     packer(b, depth, recoding, panels, b.start.code.integer(first_group), sums)
@@ -69,9 +67,7 @@ def pack(
 _BAND = 16
 
 
-def _pack_plain(
-    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg
-) -> None:
+def _pack_plain(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg) -> None:
     code = b.start.code
     lanes, ways = code.target.lanes, code.target.dot.ways
     zero = code.constant(0, vector(I32, lanes))
@@ -85,9 +81,7 @@ def _pack_plain(
             address = panels.at(column, first_group + (top + offset) // ways)
             for index, (operand, total) in enumerate(zip(operands, partial, strict=True)):
                 total.set(vectors.add_groups(total.get(), operand, recoding.signed))
-                with code.when(
-                    code.constant(index) < (len(places) if count is None else panels.vectors_at(column))
-                ):
+                with code.when(code.constant(index) < (len(places) if count is None else panels.vectors_at(column))):
                     panels.store(address + index * lanes * panels.group_bytes, operand)
         for place, total in zip(places, partial, strict=True):
             place.store(total.get())
@@ -97,22 +91,19 @@ def _pack_plain(
             pack_panel(top, column, count)
 
 
-def _pack_transposed(
-    b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg
-) -> None:
+def _pack_transposed(b: Matrix, depth: Reg, recoding: Recoding, panels: Panels, first_group: Reg, sums: Reg) -> None:
     code = b.start.code
     lanes, ways = code.target.lanes, code.target.dot.ways
     with code.loop(0, panels.columns, lanes) as column:
         panel = column - column % panels.width
-        start, step = (
-            panels.at(panel, first_group) + (column - panel) * panels.group_bytes,
-            panels.step_at(panel),
-        )
+        start, step = (panels.at(panel, first_group) + (column - panel) * panels.group_bytes, panels.step_at(panel))
         # Columns past the edge repeat the last one. Nothing reads their results.
         sources = [b.at(0, (column + lane).min(panels.columns - 1)) for lane in range(lanes)]
         partial = [Variable(code.constant(0, vector(I32, lanes))) for _ in range(4)]
         for top, count in code.chunks(depth, lanes * ways):
             loaded = (vectors.load_bytes(source + top, lanes * ways, recoding, count) for source in sources)
+            for source in sources:  # short rows end before the hardware has begun to prefetch them
+                vectors.prefetch(source + top + b.column_stride * lanes)
             square = [vectors.as_operand(each, recoding.signed) for each in loaded]
             for index, operand in enumerate(vectors.interleave(square, lanes)):
                 total = partial[index % len(partial)]

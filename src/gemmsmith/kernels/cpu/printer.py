@@ -39,9 +39,7 @@ class VectorPrinter(Printer[Reg]):
         if operation == "convert":
             return _convert(operands[0], source, value.dtype)
         if operation in _COMPARISONS:
-            test = code.emit(
-                "fcmp_ordered" if is_float else "icmp_signed", _COMPARISONS[operation], *operands
-            )
+            test = code.emit("fcmp_ordered" if is_float else "icmp_signed", _COMPARISONS[operation], *operands)
             return test if value.dtype == BOOL else test.select(*operands)
         # No fast-math flag is set, so LLVM neither contracts nor reorders floats.
         return code.emit(f"f{operation}" if is_float else _INTEGER.get(operation, operation), *operands)

@@ -12,9 +12,7 @@ BAND_ROWS = 48
 _SQUARE = 16
 
 
-def scan(
-    a: Matrix, rows: Reg, height: int, depth: Reg, recoding: Recoding, copy: Matrix | None, sums: Reg
-) -> None:
+def scan(a: Matrix, rows: Reg, height: int, depth: Reg, recoding: Recoding, copy: Matrix | None, sums: Reg) -> None:
     """Store the int32 sums of up to `height` rows, and copy the rows as dot operands padded to whole vectors."""
     code = a.start.code
     target = code.target
@@ -24,17 +22,13 @@ def scan(
     partial = [Variable(code.constant(0, vector(I32, target.lanes))) for _ in starts]
     for column, count in code.chunks(depth, step):
         for row, (start, total) in enumerate(zip(starts, partial, strict=True)):
-            raw = vectors.load_bytes(
-                start + (column * a.gap if a.gap else column), step, recoding, count, a.gap
-            )
+            raw = vectors.load_bytes(start + (column * a.gap if a.gap else column), step, recoding, count, a.gap)
             operand = vectors.as_operand(raw, recoding.signed)
             total.set(vectors.add_groups(total.get(), operand, recoding.signed))
             if copy is not None:
                 copy.at(row, column).store(operand)
     for first in range(0, height, target.lanes):
-        (sums + 4 * first).store(
-            vectors.totals([total.get() for total in partial[first : first + target.lanes]])
-        )
+        (sums + 4 * first).store(vectors.totals([total.get() for total in partial[first : first + target.lanes]]))
 
 
 def untranspose(a: Matrix, rows: Reg, depth: Reg, copy: Matrix) -> None:

@@ -13,9 +13,7 @@ from gemmsmith.kernels.cpu.task import Slot, Source, Task, Window, contiguous
 
 
 @cache
-def sweep_kernel(
-    target: Target, slots: tuple[Slot, ...], results: tuple[Value, ...], kept: Varies | None
-) -> Source:
+def sweep_kernel(target: Target, slots: tuple[Slot, ...], results: tuple[Value, ...], kept: Varies | None) -> Source:
     """`kept` is how a reduction's outputs vary, and None if there is no reduction."""
     task = Task(target, slots)
     with task.each_item() as arrays:
@@ -37,9 +35,7 @@ def _along_row(
 ) -> Iterator[tuple[Reg, Reg | None, list[Reg]]]:
     """Emit the caller's loop body for each vector of a row, with its column, its count and the results."""
     printer = window.printer(row, 0, None, {})
-    known = {
-        value: printer(value) for result in outputs.values() for value in hoistable(result, Varies.BY_ROW)
-    }
+    known = {value: printer(value) for result in outputs.values() for value in hoistable(result, Varies.BY_ROW)}
     for column, count in task.code.chunks(task.columns, window.lanes):
         computed = map(window.printer(row, column, count, known), outputs.values())
         yield column, count, [each if each.lanes else each.splat(window.lanes) for each in computed]
@@ -65,11 +61,7 @@ def _reduce_across(task: Task, window: Window, outputs: dict[str, Value]) -> Non
         peaks = [Variable(zero) for _ in outputs]
         for _, count, values in _along_row(task, window, outputs, row):
             for peak, value in zip(peaks, values, strict=True):
-                peak.set(
-                    peak.get().max(
-                        vectors.first_lanes(count, window.lanes).select(value, 0) if count else value
-                    )
-                )
+                peak.set(peak.get().max(vectors.first_lanes(count, window.lanes).select(value, 0) if count else value))
         for name, peak in zip(outputs, peaks, strict=True):
             greatest = code.call(f"llvm.vector.reduce.smax.{suffix(zero.type)}", I32, peak.get())
             _raise_to(window.address(name, row, 0), greatest)
@@ -77,10 +69,7 @@ def _reduce_across(task: Task, window: Window, outputs: dict[str, Value]) -> Non
 
 def _reduce_down(task: Task, window: Window, outputs: dict[str, Value], keeps_rows: bool) -> None:
     code, zero = task.code, task.code.constant(0, vector(I32, window.lanes))
-    peaks, run = (
-        contiguous(task.area("peaks"), task["peaks_stride"], 4),
-        code.integer(1 if keeps_rows else task.rows),
-    )
+    peaks, run = (contiguous(task.area("peaks"), task["peaks_stride"], 4), code.integer(1 if keeps_rows else task.rows))
     with code.loop(0, task.rows, run) as first:
         with code.loop(0, len(outputs)) as index, code.loop(0, task.columns, window.lanes) as column:
             peaks.at(index, column).store(zero)

@@ -44,18 +44,24 @@ class Slot:
     walk: Walk
 
 
-def slot(access: Access, rows: int, columns: int) -> Slot:
-    if access.column_stride == 1 or (columns == 1 and (rows == 1 or access.row_stride != 1)):
-        return Slot(access.name, access.dtype, Walk.ALONG_ROWS)
-    is_transposed = access.row_stride == 1 or rows == 1
-    return Slot(access.name, access.dtype, Walk.ALONG_COLUMNS if is_transposed else Walk.NEITHER)
+def _operand_slot(access: Access, is_row_major: bool, is_column_major: bool) -> Slot:
+    walk = Walk.ALONG_ROWS if is_row_major else Walk.ALONG_COLUMNS if is_column_major else Walk.NEITHER
+    return Slot(access.name, access.dtype, walk)
+
+
+def a_slot(a: Access, k: int) -> Slot:
+    return _operand_slot(a, a.column_stride == 1 or k == 1, a.row_stride == 1)
+
+
+def b_slot(b: Access, k: int, n: int) -> Slot:
+    """A single column is best read along K, if it can be."""
+    is_column_major = b.row_stride == 1 or k == 1
+    return _operand_slot(b, b.column_stride == 1 or (n == 1 and b.row_stride != 1), is_column_major)
 
 
 def result_slot(access: Access) -> Slot:
     """For an array laid over the result, which kernels always take a row at a time."""
-    return Slot(
-        access.name, access.dtype, Walk.ALONG_ROWS if access.column_stride in (0, 1) else Walk.NEITHER
-    )
+    return Slot(access.name, access.dtype, Walk.ALONG_ROWS if access.column_stride in (0, 1) else Walk.NEITHER)
 
 
 @dataclass(frozen=True)
@@ -65,9 +71,7 @@ class Source:
     text: str
     fields: tuple[str, ...]
 
-    def table(
-        self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access]
-    ) -> list[int]:
+    def table(self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access]) -> list[int]:
         known = {**numbers, "arrays": len(accesses), "batch_rank": len(batch), "batch": 8 * len(self.fields)}
         for each in accesses:
             known[f"{each.name}.row"] = each.row_stride * each.dtype.itemsize
@@ -149,9 +153,7 @@ class Task:
                 rest.set(rest.get() // entry.load())
             advance(table + last_axis * entry_bytes, rest.get())
             yield {
-                each.name: Matrix(
-                    start.get(), self[f"{each.name}.row"], self[f"{each.name}.column"], each.walk
-                )
+                each.name: Matrix(start.get(), self[f"{each.name}.row"], self[f"{each.name}.column"], each.walk)
                 for each, start in zip(self._slots, starts, strict=True)
             }
 
@@ -165,9 +167,7 @@ class Window:
 
     def __init__(self, task: Task, arrays: Mapping[str, Matrix], lanes: int):
         self.code, self.lanes = task.code, lanes
-        self._arrays = {
-            name: each.from_corner(task.first_row, task.first_column) for name, each in arrays.items()
-        }
+        self._arrays = {name: each.from_corner(task.first_row, task.first_column) for name, each in arrays.items()}
         self._uniform: dict[Value, Reg] = {}
 
     def hoist(self, root: Value, known: Mapping[Value, Reg]) -> None:
@@ -189,9 +189,7 @@ class Window:
 
     def store(self, name: str, row: Reg, column: Reg | int, count: Reg | None, value: Reg) -> None:
         array = self._arrays[name]
-        vectors.store(
-            array.at(row, column), value if value.lanes else value.splat(self.lanes), count, array.gap
-        )
+        vectors.store(array.at(row, column), value if value.lanes else value.splat(self.lanes), count, array.gap)
 
     def address(self, name: str, row: Reg | int, column: Reg | int) -> Reg:
         return self._arrays[name].at(row, column)

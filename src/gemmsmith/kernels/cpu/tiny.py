@@ -26,9 +26,7 @@ def tiny_kernel(key: ProductKey, groups: int, is_whole: bool) -> Source:
         columns = finisher.compute_columns(0, column_sums)
         with code.loop(0, task.rows) as row:
             a = arrays["a"].from_corner(task.first_row + row, 0)
-            line = vectors.as_operand(
-                vectors.load_bytes(a.start, groups * ways, key.a, depth, a.gap), key.a.signed
-            )
+            line = vectors.as_operand(vectors.load_bytes(a.start, groups * ways, key.a, depth, a.gap), key.a.signed)
             raw = row_sum = zero  # the row's sum is in every lane
             for group, operand in enumerate(b):
                 repeated = line.shuffled([group] * lanes)

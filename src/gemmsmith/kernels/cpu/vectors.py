@@ -6,21 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
-from gemmsmith.kernels.cpu.code import (
-    I1,
-    I8,
-    I16,
-    I32,
-    I64,
-    POINTER,
-    VOID,
-    Code,
-    Reg,
-    Type,
-    Variable,
-    suffix,
-    vector,
-)
+from gemmsmith.kernels.cpu.code import I1, I8, I16, I32, I64, POINTER, VOID, Code, Reg, Type, Variable, suffix, vector
 from gemmsmith.kernels.cpu.target import Recoding
 
 
@@ -51,9 +37,7 @@ def _copy(element: Type, to: Reg, to_stride: Reg, source: Reg, source_stride: Re
     code.call(name, VOID, to, to_stride, source, source_stride, count)
 
 
-def load(
-    pointer: Reg, type_: Type, count: Reg | None = None, stride: Reg | None = None, fill: int = 0
-) -> Reg:
+def load(pointer: Reg, type_: Type, count: Reg | None = None, stride: Reg | None = None, fill: int = 0) -> Reg:
     """Load a vector, touching only its first `count` elements, which lie `stride` bytes apart if given."""
     code, lanes = pointer.code, type_.count
     if count is None and stride is None:

@@ -68,9 +68,7 @@ def _finish(frame: Frame, key: ProductKey, a: _Lines, b: _Lines, accumulators: l
     uniform = hoist_uniform(frame, key)
     by_row, by_column = (
         [
-            frame.hoist(
-                [key.result], x.side.varies, index, {**uniform, x.side.sums(key.epilogue): exact(key, total)}
-            )
+            frame.hoist([key.result], x.side.varies, index, {**uniform, x.side.sums(key.epilogue): exact(key, total)})
             for index, total in zip(x.indices, x.sums, strict=True)
         ]
         for x in (a, b)

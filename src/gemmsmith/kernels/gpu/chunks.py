@@ -27,9 +27,7 @@ FUNCTION uint4 byte_by_byte(GLOBAL const uchar *from, long stride, int count) {
 _KEEP = "FUNCTION uint keep(uint word, int bytes) { return word & (uint)((1ul << 8 * min(max(bytes, 0), 4)) - 1); }"
 
 
-def begin_chunk(
-    frame: Frame, name: str, address: str, stride: str, count: str, aligned: bool
-) -> Callable[[], str]:
+def begin_chunk(frame: Frame, name: str, address: str, stride: str, count: str, aligned: bool) -> Callable[[], str]:
     """Start to read `count` bytes of an array. The function returned gives them as a uint4, padded with zeros.
 
     Nothing here branches or waits, so that many reads can be in flight. Whole words are read, past the bytes that
@@ -45,17 +43,13 @@ def begin_chunk(
         words = [f"{held}.{part}" for part in "xyzw"]
     elif stride == "1":
         skew = f"((int)(size_t){address} & 3)"
-        loads = (
-            f"{is_quick} ? ((GLOBAL const uint *)({address} - {skew}))[{index}] : 0" for index in range(5)
-        )
+        loads = (f"{is_quick} ? ((GLOBAL const uint *)({address} - {skew}))[{index}] : 0" for index in range(5))
         covering = pairwise([code.let("uint", "held", load) for load in loads])
         words = [f"(uint)(((ulong){high} << 32 | {low}) >> 8 * {skew})" for low, high in covering]
     else:
         loads = (f"{is_quick} ? {address}[{index} * {stride}] : 0" for index in range(CHUNK))
         held_bytes = [code.let("uchar", "held", load) for load in loads]
-        words = [
-            code.let("uint", "held", word_of(held_bytes[first : first + 4])) for first in range(0, CHUNK, 4)
-        ]
+        words = [code.let("uint", "held", word_of(held_bytes[first : first + 4])) for first in range(0, CHUNK, 4)]
 
     def end() -> str:
         chunk = code.let("uint4", "chunk", f"WORDS({', '.join(words)})")
@@ -81,9 +75,7 @@ def align_kernel(signature: Signature, threads: int) -> Source:
     pending = {}
     for row in (f"row + {index} * down" for index in range(COPIED_CHUNKS)):
         address, count = frame.in_block("source", row, "column"), f"{row} < rows ? columns - column : 0"
-        pending[row] = begin_chunk(
-            frame, "source", address, frame.stride("source", "column"), count, aligned=False
-        )
+        pending[row] = begin_chunk(frame, "source", address, frame.stride("source", "column"), count, aligned=False)
     for row, end in pending.items():
         with code.block(f"if ({row} < rows && column < columns)"):
             code(f"*(GLOBAL uint4 *){frame.in_block('out', row, 'column')} = {end()};")

@@ -42,9 +42,7 @@ class Code:
         self("}")
 
     @contextmanager
-    def loop(
-        self, name: str, start: object, stop: object, step: object = 1, unroll: int = 1
-    ) -> Iterator[str]:
+    def loop(self, name: str, start: object, stop: object, step: object = 1, unroll: int = 1) -> Iterator[str]:
         name = self.fresh(name)
         self(f"#pragma unroll {unroll}")
         with self.block(f"for (int {name} = {start}; {name} < {stop}; {name} += {step})"):

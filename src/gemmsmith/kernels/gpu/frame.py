@@ -59,9 +59,7 @@ class Source:
     call_format: str  # for the `struct` module
     fields: tuple[str, ...]
 
-    def sizes(
-        self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access]
-    ) -> list[int]:
+    def sizes(self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access]) -> list[int]:
         known = {**numbers, **{f"batch{axis}": size for axis, size in enumerate(batch)}}
         axes = (*(f"batch{axis}" for axis in range(len(batch))), "row", "column")
         for each in accesses:
@@ -93,9 +91,7 @@ class Frame:
         down, across = (code.let("uint", name, self[name]) for name in ("blocks_m", "blocks_n"))
         code("uint block_number = GROUP;")
         if shares_groups:
-            code(
-                f"int sharers = {self['blocks_per_group']}, workers = {threads} / sharers, worker = THREAD % workers;"
-            )
+            code(f"int sharers = {self['blocks_per_group']}, workers = {threads} / sharers, worker = THREAD % workers;")
             code("block_number = block_number * sharers + THREAD / workers;")
             code(f"if (block_number >= {self['blocks']}) return;")
         code(f"uint item = block_number / ({down} * {across}), block = block_number % ({down} * {across});")
@@ -146,9 +142,7 @@ class Frame:
                 return f"call.{value.name}"
             own_row = f"min({row}, rows - 1)" if Varies.BY_ROW in value.varies else None
             own_column = f"min({column}, columns - 1)" if Varies.BY_COLUMN in value.varies else None
-            return self.code.let(
-                type_of(value.dtype), "loaded", f"*{self.in_block(value.name, own_row, own_column)}"
-            )
+            return self.code.let(type_of(value.dtype), "loaded", f"*{self.in_block(value.name, own_row, own_column)}")
 
         return CPrinter(self.code, load, known)
 
@@ -168,9 +162,7 @@ class Frame:
         for index, each in pointers.items():
             constness = "const " * (index >= signature.outputs)
             type_ = f"GLOBAL {constness}{type_of(each.dtype)} *"
-            steps = "".join(
-                f" + index{x} * {self[f'{each.name}_batch{x}']}" for x in range(signature.batch_rank)
-            )
+            steps = "".join(f" + index{x} * {self[f'{each.name}_batch{x}']}" for x in range(signature.batch_rank))
             parameters.append(f"GLOBAL {constness}uchar *{each.name}_buffer")
             starts.append(f"  {type_}{each.name} = ({type_})({each.name}_buffer + call.{each.name}){steps};")
         changing = [f"long {x.name};" for x in pointers.values()]
@@ -191,11 +183,5 @@ class Frame:
         call_format = "q" * len(pointers) + "".join(x.dtype.char for x in scalars.values()) + "0q"
         text = "\n".join(lines)
         return Source(
-            text,
-            self.threads,
-            signature.outputs,
-            tuple(pointers),
-            tuple(scalars),
-            call_format,
-            tuple(self._fields),
+            text, self.threads, signature.outputs, tuple(pointers), tuple(scalars), call_format, tuple(self._fields)
         )

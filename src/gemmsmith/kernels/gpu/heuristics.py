@@ -106,6 +106,4 @@ def piece_depth(problem: Product, gpu: Gpu, config: Blocks | Tiled) -> int:
 
 def repays_aligning(problem: Product, reads: int) -> bool:
     """Whether an operand whose bytes are each used `reads` times is worth copying into aligned rows."""
-    return (
-        reads >= _ALIGN_FROM_READS and problem.count * problem.m * problem.n * problem.k >= _ALIGN_FROM_WORK
-    )
+    return reads >= _ALIGN_FROM_READS and problem.count * problem.m * problem.n * problem.k >= _ALIGN_FROM_WORK

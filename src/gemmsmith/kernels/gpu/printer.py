@@ -22,16 +22,7 @@ _TYPES = {
     FLOAT64: "double",
 }
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
-_OPERATORS = _WRAPPING | {
-    "div": "/",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "shr": ">>",
-    "lt": "<",
-    "le": "<=",
-    "eq": "==",
-}
+_OPERATORS = _WRAPPING | {"div": "/", "and": "&", "or": "|", "xor": "^", "shr": ">>", "lt": "<", "le": "<=", "eq": "=="}
 
 
 def type_of(dtype: DType) -> str:
@@ -56,11 +47,7 @@ def _literal(value: Value) -> str:
     """By its bits, which spells infinities and the least integers too."""
     size = value.dtype.itemsize
     bits = f"{int(value.number.view(f'u{size}')):#x}{'ul' if size == 8 else 'u'}"
-    return (
-        f"BITCAST({type_of(value.dtype)}, {bits})"
-        if value.dtype.kind == "f"
-        else f"({type_of(value.dtype)}){bits}"
-    )
+    return f"BITCAST({type_of(value.dtype)}, {bits})" if value.dtype.kind == "f" else f"({type_of(value.dtype)}){bits}"
 
 
 def _expression(value: Value, operands: tuple[str, ...]) -> str:

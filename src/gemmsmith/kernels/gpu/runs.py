@@ -61,9 +61,7 @@ def _end(access: Access, shape: tuple[int, ...]) -> int:
     return 1 + sum(max(stride, 0) * (size - 1) for stride, size in zip(access.strides, shape, strict=True))
 
 
-def sweep_run(
-    problem: Sweep, gpu: Gpu, arrays: tuple[int, ...], summed: Value | None = None, terms: int = 1
-) -> Run:
+def sweep_run(problem: Sweep, gpu: Gpu, arrays: tuple[int, ...], summed: Value | None = None, terms: int = 1) -> Run:
     """The input `summed` is the sum of `terms` dense arrays, which lie one after another."""
     threads, elements = gpu.group_size, problem.count * problem.rows * problem.columns
     kept = problem.outputs[0].varies if problem.reduces else None

@@ -30,9 +30,7 @@ def unpacked(problem: Product) -> Product:
 class Schedule:
     """`runs` over the product's arrays, which are followed by `scratch` arrays of these sizes and dtypes."""
 
-    def __init__(
-        self, problem: Product, gpu: Gpu, config: Blocks | Tiled | None, starts_aligned: tuple[bool, bool]
-    ):
+    def __init__(self, problem: Product, gpu: Gpu, config: Blocks | Tiled | None, starts_aligned: tuple[bool, bool]):
         """`starts_aligned` says whether the first byte of each operand lies on a chunk."""
         self.runs: list[Run] = []
         self.scratch: list[tuple[int, DType]] = []
@@ -57,27 +55,20 @@ class Schedule:
         self._arrays[name] = len(self._problem.accesses) + len(self.scratch)
         self.scratch.append((size, dtype))
 
-    def _operand(
-        self, side: Side, access: Access, shape: tuple[int, int], starts_aligned: bool
-    ) -> tuple[Access, bool]:
+    def _operand(self, side: Side, access: Access, shape: tuple[int, int], starts_aligned: bool) -> tuple[Access, bool]:
         """How to walk an operand, after copying it if that pays, and whether it then reads in aligned chunks."""
         dense, problem = side.dense_axis(access), self._problem
         runs_down = (dense or side.k_axis) == "row"
         source, (rows, columns) = (access.transposed(), shape[::-1]) if runs_down else (access, shape)
         if dense and starts_aligned and not any(stride % CHUNK for stride in source.strides[:-1]):
             return access, True
-        if not (
-            isinstance(self._config, Tiled)
-            and repays_aligning(problem, problem.n if side is A else problem.m)
-        ):
+        if not (isinstance(self._config, Tiled) and repays_aligning(problem, problem.n if side is A else problem.m)):
             return access, False
         # Matrices that a broadcast repeats are copied once.
         batch = tuple(size if step else 1 for size, step in zip(problem.batch, access.strides, strict=False))
         original, pitch = self._arrays[side.name], aligned_pitch(columns)
         self._borrow(side.name, prod(batch) * rows * pitch, UINT8)
-        self.runs.append(
-            align_run(batch, rows, columns, source, self._gpu, (self._arrays[side.name], original))
-        )
+        self.runs.append(align_run(batch, rows, columns, source, self._gpu, (self._arrays[side.name], original)))
         copy = dense_access(side.name, access.dtype, batch, rows, pitch)
         return copy.transposed() if runs_down else copy, True
 

@@ -83,16 +83,12 @@ class Loader:
                 self.chunks.append(replace(self.chunks[index % period], further=further))
                 continue
             number = f"((uint)THREAD + {index * frame.threads})"
-            row = code.let(
-                "int", f"{name}_row", f"{number} % {rows}" if goes_down else f"{number} / {tile.row_chunks}"
-            )
+            row = code.let("int", f"{name}_row", f"{number} % {rows}" if goes_down else f"{number} / {tile.row_chunks}")
             chunk = f"{number} / {rows}" if goes_down else f"{number} % {tile.row_chunks}"
             place = code.let("int", f"{name}_place", tile.place(row, chunk))
             row, byte = tile.source_row(row), code.let("int", f"{name}_byte", f"{chunk} * {CHUNK}")
             address = f"{corner} + {row} * {self.row_stride} + {byte} * {self.byte_stride}"
-            self.chunks.append(
-                _Chunk(row, byte, place, code.let("GLOBAL const uchar *", f"{name}_next", address))
-            )
+            self.chunks.append(_Chunk(row, byte, place, code.let("GLOBAL const uchar *", f"{name}_next", address)))
         self._held: dict[_Chunk, Callable[[], str]] = {}
 
     def advance(self, steps: object) -> None:
@@ -118,16 +114,12 @@ class Loader:
         """Start on one chunk of the tile at `k`, if `wanted`. `is_whole` says that K does not end within it."""
         exists, remaining = self._extent(chunk, k)
         count, name = f"{wanted} && {exists} ? {remaining} : 0", self.tile.side.name
-        self._held[chunk] = begin_chunk(
-            self.frame, name, self._address(chunk), self.byte_stride, count, self.aligned
-        )
+        self._held[chunk] = begin_chunk(self.frame, name, self._address(chunk), self.byte_stride, count, self.aligned)
 
     def end(self, stage: str) -> None:
         """Finish what was begun, as late as possible, so that arithmetic hides the wait."""
         for chunk, end in self._held.items():
-            self.code(
-                f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {end()};"
-            )
+            self.code(f"if ({self.is_busy}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {end()};")
         self._held.clear()
 
 
@@ -157,9 +149,5 @@ class AsyncLoader(Loader):
             f'"r"((int)({wanted} && {exists}))',
             f'"r"({size})',
         ]
-        copy = (
-            f"cp.async.cg.shared.global.L2::128B [%0], [%1], {CHUNK}{'' if size == str(CHUNK) else ', %3'};"
-        )
-        self.code.ptx(
-            f"{{ .reg .pred p; setp.ne.b32 p, %2, 0; @p {copy} }}", (), operands, touches_memory=True
-        )
+        copy = f"cp.async.cg.shared.global.L2::128B [%0], [%1], {CHUNK}{'' if size == str(CHUNK) else ', %3'};"
+        self.code.ptx(f"{{ .reg .pred p; setp.ne.b32 p, %2, 0; @p {copy} }}", (), operands, touches_memory=True)

@@ -34,9 +34,7 @@ def sweep_kernel(
     return frame.source()
 
 
-def _store(
-    frame: Frame, outputs: dict[str, Value], uniform: Mapping[Value, str], summed: Value | None
-) -> None:
+def _store(frame: Frame, outputs: dict[str, Value], uniform: Mapping[Value, str], summed: Value | None) -> None:
     code = frame.code
     with code.loop("row", "own_row", "rows", "down") as row:
         known = {**uniform, **frame.hoist(list(outputs.values()), Varies.BY_ROW, row, uniform)}
@@ -57,12 +55,7 @@ def _sum(frame: Frame, summed: Value, row: str, column: str) -> str:
 
 
 def _take_maxima(
-    frame: Frame,
-    peaks: list[str],
-    outputs: dict[str, Value],
-    row: str,
-    column: str,
-    known: Mapping[Value, str],
+    frame: Frame, peaks: list[str], outputs: dict[str, Value], row: str, column: str, known: Mapping[Value, str]
 ) -> None:
     printer = frame.printer(row, column, known)
     for peak, result in zip(peaks, outputs.values(), strict=True):

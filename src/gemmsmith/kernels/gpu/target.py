@@ -48,9 +48,7 @@ PORTABLE_DOT = Dot(
     + " + ".join(f"({{x_type}})(x >> {shift}) * ({{y_type}})(y >> {shift})" for shift in (0, 8, 16, 24))
     + ");"
 )
-PTX_DOT = Dot(
-    '__asm__("dp4a.{x_sign}32.{y_sign}32 %0, %1, %2, %0;" : "+r"(acc) : "r"(x), "r"(y)); return acc;'
-)
+PTX_DOT = Dot('__asm__("dp4a.{x_sign}32.{y_sign}32 %0, %1, %2, %0;" : "+r"(acc) : "r"(x), "r"(y)); return acc;')
 
 
 @dataclass(frozen=True)

@@ -92,10 +92,7 @@ class TileOutput:
 
     def _look_up(self, share: Share, line: Line) -> dict[Value, str]:
         tables, let = self.tables[share], self.code.let
-        return {
-            x: let(type_of(x.dtype), "hoisted", f"{table}[{share.index(line)}]")
-            for x, table in tables.items()
-        }
+        return {x: let(type_of(x.dtype), "hoisted", f"{table}[{share.index(line)}]") for x, table in tables.items()}
 
     def _stage_row(self, row: Line, by_column: dict[Line, dict[Value, str]]) -> None:
         key, a, b = self.key, self.step.a, self.step.b
@@ -106,9 +103,7 @@ class TileOutput:
             results[column] = self.frame.printer(a.index(row), b.index(column), known)(key.result)
 
         # A thread's columns are neighbours in twos, or in fours where B was transposed. Narrow ones go together.
-        order = (
-            sorted(b.lines, key=lambda x: (x.fragment, x.member, x.half)) if b.tile.transposed else b.lines
-        )
+        order = sorted(b.lines, key=lambda x: (x.fragment, x.member, x.half)) if b.tile.transposed else b.lines
         size = key.result.dtype.itemsize
         run = max(min(4 if b.tile.transposed else 2, 4 // size), 1)
         start = f"staged + {a.within(row)} * {self.pitch}"
@@ -118,9 +113,7 @@ class TileOutput:
             if run > 1:
                 type_ = "uint" if run * size == 4 else "ushort"
                 value = word_of([f"{each} & {(1 << 8 * size) - 1}" for each in values], 8 * size)
-            self.code(
-                f"*(LOCAL {type_} *)({start} + ({b.index(order[first])} - {b.first}) * {size}) = {value};"
-            )
+            self.code(f"*(LOCAL {type_} *)({start} + ({b.index(order[first])} - {b.first}) * {size}) = {value};")
 
     def _write(self, fragment: int) -> None:
         """In aligned chunks if the block has only whole ones, and else one element at a time."""
@@ -141,16 +134,13 @@ class TileOutput:
             code.let("int", "row", f"lane / {across}"),
             code.let("int", "column", f"lane % {across} * {run}"),
         )
-        corner = f"{frame.in_block('out', f'{top} + {row}', None)} + (first_column + {left} + {column}) * {column_stride}"
+        row_start = frame.in_block("out", f"{top} + {row}", None)
+        corner = f"{row_start} + (first_column + {left} + {column}) * {column_stride}"
         target = code.let(f"GLOBAL {type_of(self.key.result.dtype)} *", "target", corner)
         left_over = f"rows - {top}" if down <= FRAGMENT else f"min(rows - {top}, {FRAGMENT})"
         with code.loop("below", 0, FRAGMENT, down, unroll) as below:
             for further in range(0, self.width, across * run):
                 source = f"staged + ({row} + {below}) * {self.pitch} + ({column} + {further}) * {size}"
-                with code.block(
-                    f"if ({below} < {left_over} - {row} && {left} + {column} + {further} < columns)"
-                ):
-                    code(
-                        f"*(GLOBAL {type_} *)({target} + {further} * {column_stride}) = *(LOCAL {type_} *)({source});"
-                    )
+                with code.block(f"if ({below} < {left_over} - {row} && {left} + {column} + {further} < columns)"):
+                    code(f"*(GLOBAL {type_} *)({target} + {further} * {column_stride}) = *(LOCAL {type_} *)({source});")
             code(f"{target} += {down} * {frame['out_row']};")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.frame import Frame
@@ -43,9 +43,7 @@ class Share:
         self.summed = max(self.fragments // peers, 1)
         self.reports_sums = f"{peer} < {self.fragments // self.summed}"
         self.first = frame.code.let("int", f"{tile.side.name}_first", f"{warp} * {self.fragments * FRAGMENT}")
-        self._turn = frame.code.let(
-            "int", f"{tile.side.name}_turn", f"{peer} * {self.summed} & {self.fragments - 1}"
-        )
+        self._turn = frame.code.let("int", f"{tile.side.name}_turn", f"{peer} * {self.summed} & {self.fragments - 1}")
         members = ["lane_g"] if tile.side is A else ["2 * lane_t", "2 * lane_t + 1"]
         self.lines = [Line(*each) for each in product(range(self.fragments), (0, 1), members)]
 
@@ -56,32 +54,18 @@ class Share:
 
     def within(self, line: Line) -> str:
         """A line's place in its fragment. A transposing load deals lines to the two halves in turn."""
-        return (
-            f"(2 * ({line.member}) + {line.half})"
-            if self.tile.transposed
-            else f"({8 * line.half} + {line.member})"
-        )
+        return f"(2 * ({line.member}) + {line.half})" if self.tile.transposed else f"({8 * line.half} + {line.member})"
 
     def index(self, line: Line) -> str:
         return f"{self.start(line.fragment)} + {self.within(line)}"
 
 
 class Step(ABC):
-    """Multiplies `depth` of K at a time, from two sets of registers that take turns."""
-
-    depth: int
+    """A thread's accumulators, and a way to add a stage's products to them."""
 
     def __init__(self, frame: Frame, a: Share, b: Share):
         self.code, self.a, self.b = frame.code, a, b
         self.accumulators = {pair: self.code.let("uint", "acc", 0) for pair in product(a.lines, b.lines)}
-
-    @abstractmethod
-    def load(self, turn: int, stage: str, step: int) -> None:
-        """Read one step of a stage into a set of registers."""
-
-    @abstractmethod
-    def multiply(self, turn: int, sums_rows: bool) -> None:
-        """Add one set of registers to the accumulators, and to the sums of B's columns."""
 
     @abstractmethod
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
@@ -95,42 +79,35 @@ class Step(ABC):
 class DotStep(Step):
     """Each thread reads its own lines and uses the target's dot product."""
 
-    depth = CHUNK
-
     def __init__(self, frame: Frame, a: Share, b: Share):
         super().__init__(frame, a, b)
-        let = self.code.let
         self._sums = {
-            x: {line: let("uint", "sum", 0) for line in x.lines if line.fragment < x.summed} for x in (a, b)
+            share: {line: self.code.let("uint", "sum", 0) for line in share.lines if line.fragment < share.summed}
+            for share in (a, b)
         }
-        self._chunks = [
-            {(x, line): let("uint4", "chunk", "WORDS(0, 0, 0, 0)") for x in (a, b) for line in x.lines}
-            for _ in range(2)
-        ]
 
-    def load(self, turn: int, stage: str, step: int) -> None:
-        for (share, line), chunk in self._chunks[turn].items():
-            self.code(
-                f"{chunk} = *(LOCAL uint4 *)(memory + {stage} + {share.tile.place(share.index(line), str(step))});"
-            )
-
-    def multiply(self, turn: int, sums_rows: bool) -> None:
-        a, b, chunks = self.a, self.b, self._chunks[turn]
-        for word in "xyzw":
+    def multiply(self, stage: str) -> None:
+        code, a, b = self.code, self.a, self.b
+        # Unrolled, this tempts compilers to unpack more bytes than there are registers for.
+        with code.loop("chunk", 0, a.tile.row_chunks) as chunk, code.loop("byte", 0, CHUNK, 4) as byte:
+            words = {}
+            for share, line in chain(product([a], a.lines), product([b], b.lines)):
+                address = f"memory + {stage} + {share.tile.place(share.index(line), chunk)} + {byte}"
+                words[share, line] = code.let("uint", "word", f"*(LOCAL uint *)({address})")
+                if line in self._sums[share]:
+                    code.add_bytes(self._sums[share][line], words[share, line], share.signed)
             for (row, column), acc in self.accumulators.items():
-                self.code.dot(
-                    acc, f"{chunks[a, row]}.{word}", a.signed, f"{chunks[b, column]}.{word}", b.signed
-                )
-            for share in (a, b) if sums_rows else (b,):
-                for line, total in self._sums[share].items():
-                    self.code.add_bytes(total, f"{chunks[share, line]}.{word}", share.signed)
+                code.dot(acc, words[a, row], a.signed, words[b, column], b.signed)
 
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
         return "lane_t == 0" if share is self.a else "lane_g == 0", self._sums[share]
 
 
 class MmaStep(Step):
-    """The warp reads fragments with `ldmatrix` and multiplies them on tensor cores."""
+    """The warp reads fragments with `ldmatrix` and multiplies them on tensor cores.
+
+    It takes `depth` of K at a time, in two sets of registers that take turns to be loaded and multiplied.
+    """
 
     def __init__(self, frame: Frame, a: Share, b: Share, mma: Mma):
         super().__init__(frame, a, b)
@@ -151,27 +128,28 @@ class MmaStep(Step):
         ]
 
     def load(self, turn: int, stage: str, step: int) -> None:
-        for (share, fragment), (low, high) in self._words[turn].items():
-            tile, start = share.tile, share.start(fragment)
-            if tile.transposed:
-                place = (
-                    f"{tile.place('lane', f'(uint){start} / {CHUNK}')} + {step * self.depth * tile.row_bytes}"
-                )
-                pairs = [self.code.let("uint", "pairs", 0) for _ in range(4)]
-                self._ldmatrix(".trans", pairs, f"{stage} + {place}")
-                for words, selector in (low, "0x6420"), (high, "0x7531"):
-                    for word, first, second in zip(words, pairs[::2], pairs[1::2], strict=True):
-                        self.code(
-                            f'__asm__("prmt.b32 %0, %1, %2, {selector};" : "=r"({word}) : "r"({first}), "r"({second}));'
-                        )
-                continue
-            # Each operand of `mma` must lie in neighbouring registers, so A and B are read in different orders.
-            if share is self.a:
-                row, chunk, words = "(lane & 15)", "(lane >> 4)", [low[0], high[0], low[1], high[1]]
-            else:
-                row, chunk, words = "(lane & 7 | lane >> 1 & 8)", "(lane >> 3 & 1)", [*low, *high]
-            place = f"{tile.place(row, f'{2 * step} + {chunk}')} + {start} * {tile.row_bytes}"
-            self._ldmatrix("", words, f"{stage} + {place}")
+        """Read one step of a stage into a set of registers."""
+        for (share, fragment), halves in self._words[turn].items():
+            read = self._load_transposed if share.tile.transposed else self._load_lines
+            read(share.tile, share.start(fragment), stage, step, *halves)
+
+    def _load_lines(self, tile: Tile, start: str, stage: str, step: int, low: list[str], high: list[str]) -> None:
+        # Each operand of `mma` must lie in neighbouring registers, so A and B are read in different orders.
+        if tile.side is A:
+            row, chunk, words = "(lane & 15)", "(lane >> 4)", [low[0], high[0], low[1], high[1]]
+        else:
+            row, chunk, words = "((lane & 7) | (lane >> 1 & 8))", "(lane >> 3 & 1)", [*low, *high]
+        self._ldmatrix("", words, f"{stage} + {tile.place(row, f'{2 * step} + {chunk}')} + {start} * {tile.row_bytes}")
+
+    def _load_transposed(self, tile: Tile, start: str, stage: str, step: int, low: list[str], high: list[str]) -> None:
+        """`ldmatrix` transposes pairs of bytes, so each word holds two steps of two lines, which are then sorted."""
+        place = tile.place("lane", f"(uint){start} / {CHUNK}")
+        mixed = [self.code.let("uint", "mixed", 0) for _ in range(4)]
+        self._ldmatrix(".trans", mixed, f"{stage} + {place} + {step * self.depth * tile.row_bytes}")
+        for words, selector in (low, "0x6420"), (high, "0x7531"):
+            for word, first, second in zip(words, mixed[::2], mixed[1::2], strict=True):
+                operands = f'"=r"({word}) : "r"({first}), "r"({second})'
+                self.code(f'__asm__("prmt.b32 %0, %1, %2, {selector};" : {operands});')
 
     def synchronize_warp(self) -> None:
         self.code.ptx("bar.warp.sync -1;", touches_memory=True)
@@ -182,6 +160,7 @@ class MmaStep(Step):
         self.code.ptx(text, outputs, [f'"r"(LOCAL_ADDRESS(memory) + {offset})'], touches_memory=True)
 
     def multiply(self, turn: int, sums_rows: bool) -> None:
+        """Add one set of registers to the accumulators, and to the sums of B's columns."""
         a, b, words = self.a, self.b, self._words[turn]
         text = f"{self._spelling} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
         column_pairs = list(zip(b.lines[::2], b.lines[1::2], strict=True))
@@ -201,8 +180,6 @@ class MmaStep(Step):
         # The four threads that share a line each hold a quarter of its bytes.
         for total, distance in product(self._sums[share].values(), (1, 2)):
             other = self.code.let("uint", "other", 0)
-            self.code.ptx(
-                f"shfl.sync.bfly.b32 %0, %1, {distance}, 31, -1;", [f'"=r"({other})'], [f'"r"({total})']
-            )
+            self.code.ptx(f"shfl.sync.bfly.b32 %0, %1, {distance}, 31, -1;", [f'"=r"({other})'], [f'"r"({total})'])
             self.code(f"{total} += {other};")
         return "lane_t == 0", self._sums[share]

@@ -1,0 +1,180 @@
+"""For each kind of problem: its kernel, its blocks, and the scratch memory that those need."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from gemmsmith.cpu.configs import FEW_ROWS, Blocked, FewRows, Tiny, choose
+from gemmsmith.cpu.cuts import Axis, Cut, cut
+from gemmsmith.epilogue.output import EXACT_DEPTH
+from gemmsmith.kernels.cpu.blocked import Variant, blocked_kernel
+from gemmsmith.kernels.cpu.few_rows import few_rows_kernel
+from gemmsmith.kernels.cpu.finishing import ProductKey
+from gemmsmith.kernels.cpu.microkernel import Tiles
+from gemmsmith.kernels.cpu.panels import packed_size, weights_kernel
+from gemmsmith.kernels.cpu.rows import BAND_ROWS
+from gemmsmith.kernels.cpu.sweep import sweep_kernel
+from gemmsmith.kernels.cpu.target import Recoding, Target
+from gemmsmith.kernels.cpu.task import Slot, Source, Walk, a_slot, b_slot, result_slot
+from gemmsmith.kernels.cpu.tiny import tiny_kernel
+from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.sizes import ceil_div, power_of_two, round_up
+
+_LINE = 64
+_MAX_BLOCK_N = 4096
+_MAX_UNBROKEN_K = 8192
+_ROW_SUMS_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Job:
+    """A kernel with its run-time numbers. `areas` gives the bytes of each part of the scratch."""
+
+    source: Source
+    batch: tuple[int, ...]
+    accesses: tuple[Access, ...]
+    cut: Cut
+    numbers: dict[str, int]
+    areas: dict[str, int]
+    tiles: Tiles | None = None
+
+
+def product_job(problem: Product, target: Target, config: object) -> Job:
+    planners = {Blocked: _blocked, FewRows: _few_rows, Tiny: _tiny}
+    return planners[type(config or choose(problem, target))](problem, target)
+
+
+def _key(problem: Product, target: Target, keeps_b: bool) -> ProductKey:
+    """Where the instruction needs unlike signs, one operand keeps its bytes and the other is recoded."""
+    a, b, dot = problem.a.dtype, problem.b.dtype, target.dot
+    new_b = dot.packed_dtype(b) if problem.packed else b if keeps_b else dot.partner(a, b)
+    of_a, of_b = Recoding(a, dot.partner(new_b, a)), Recoding(b, new_b)
+    weights = Slot("b", b, Walk.NEITHER) if problem.packed else b_slot(problem.b, problem.k, problem.n)
+    operands = a_slot(problem.a, problem.k), weights
+    slots = (result_slot(problem.out), *operands, *map(result_slot, problem.inputs))
+    return ProductKey(target, slots, of_a, of_b, problem.epilogue, problem.result(of_a.shift, of_b.shift))
+
+
+def _sizes(problem: Product) -> dict[str, int]:
+    return {"m": problem.m, "n": problem.n, "k": problem.k}
+
+
+def _cut(problem: Product, target: Target, rows: Axis, columns: Axis, extra_rows: int) -> Cut:
+    """`extra_rows` is what reading B costs, in rows of the product."""
+    m, n, k = problem.m, problem.n, problem.k
+    per_vector = (m + extra_rows) * k / target.dot.ways + 8 * m + 40
+    # Threads that share columns each pack them. Threads that share rows each read those, and fight over the
+    # lines of the result where their blocks meet.
+    prefers_columns = m * (k + 512) < 8 * n * k
+    work = problem.count * ceil_div(n, target.lanes) * per_vector
+    return cut(problem.count, rows, columns, work, prefers_columns)
+
+
+def _copy_stride(target: Target, depth: int) -> int:
+    """An odd number of cache lines, so that the rows of a copy do not compete for the same cache sets."""
+    return (ceil_div(depth * target.dot.element_bytes, _LINE) | 1) * _LINE
+
+
+def _piece_depth(problem: Product) -> int:
+    """How much of K the blocked kernel takes at a time."""
+    k, b = problem.k, problem.b
+    # Narrow blocks of such a B fall in a few cache sets, and so few rows cannot hide that. Wide ones do not.
+    collides = b.column_stride == 1 and b.row_stride % 1024 == 0 and min(k, problem.n) > 1024
+    most = 256 if collides and problem.m <= 32 else k if k <= _MAX_UNBROKEN_K else _MAX_UNBROKEN_K // 2
+    return k if most == k else round_up(ceil_div(k, ceil_div(k, most)), _LINE)
+
+
+def _blocked(problem: Product, target: Target) -> Job:
+    key, dot, depth = _key(problem, target, keeps_b=False), target.dot, _piece_depth(problem)
+    vectors = min(target.panel_vectors, power_of_two(ceil_div(problem.n, target.lanes)))
+    height = 6 if vectors == target.panel_vectors else 8
+    group_bytes = dot.ways if problem.packed else 4
+    always_copies = dot.ways == 2
+    stride = _copy_stride(target, _MAX_UNBROKEN_K if always_copies else depth)
+    tiles = Tiles(target, height, vectors, key.a.signed, key.b.signed, group_bytes, stride * always_copies)
+    walk = key.walk("a")
+    # A last, partial group would be read past the end of its row.
+    copies_a = always_copies or key.a.shift != 0 or problem.k % dot.ways != 0 or walk is Walk.NEITHER
+    in_pieces = depth < problem.k
+
+    # A block of B takes half of the L2 cache that CPUs of this vector width have at the least.
+    column_bytes = max(ceil_div(depth, dot.ways), 1) * group_bytes
+    widest = min(8192 * max(target.vector_bytes, 32) // column_bytes, _MAX_BLOCK_N)
+    columns = Axis(problem.n, tiles.width, max(widest // tiles.width, 1) * tiles.width)
+    rows = Axis(problem.m, BAND_ROWS if walk is Walk.ALONG_COLUMNS else height, problem.m)
+    if in_pieces:  # each task packs B afresh, and keeps its totals in the scratch
+        rows = Axis(problem.m, 2 * BAND_ROWS, 10 * BAND_ROWS)
+    block = _cut(problem, target, rows, columns, extra_rows=4 if problem.packed else 12)
+
+    numbers = _sizes(problem) | {
+        "block_k": depth,
+        "copy_stride": stride,
+        "wants_row_sums": int(problem.b_offset or key.b.shift != 0),
+        "packed_sums": packed_size(target, problem.k, problem.n)[0],
+    }
+    areas = {
+        "tile": 4 * height * tiles.width,
+        "row_sums": _ROW_SUMS_BYTES,
+        "column_sums": 4 * block.n,
+        "columns": key.column_bytes * block.n,
+        "rows": height * stride * copies_a,
+        "panels": 0 if problem.packed else column_bytes * block.n,
+        "band": BAND_ROWS * stride,
+        "row_totals": 8 * (block.m + height) * in_pieces,
+        "column_totals": 8 * block.n * in_pieces,
+        "totals": 8 * min(block.m, problem.m) * block.n * in_pieces,
+    }
+    source = blocked_kernel(key, Variant(tiles, problem.packed, copies_a, in_pieces))
+    return Job(source, problem.batch, problem.accesses, block, numbers, areas, tiles)
+
+
+def _few_rows(problem: Product, target: Target) -> Job:
+    key, height = _key(problem, target, keeps_b=True), 1 if problem.m == 1 else FEW_ROWS
+    # A row-major B streams best in wide stripes, as long as their accumulators stay in L1.
+    widest = 256 if key.walk("b") is Walk.ALONG_COLUMNS else _MAX_BLOCK_N // height
+    rows, columns = Axis(problem.m, height, height), Axis(problem.n, _LINE, widest)
+    block = _cut(problem, target, rows, columns, extra_rows=4)
+    depth = min(max(problem.k, 1), EXACT_DEPTH // 2)
+    stride = _copy_stride(target, depth)
+    areas = {
+        "row_sums": _ROW_SUMS_BYTES,
+        "row_totals": _ROW_SUMS_BYTES,
+        "rows": height * stride,
+        "tile": 4 * (height + 1) * block.n,
+        "totals": 8 * (height + 1) * block.n,
+        "columns": key.column_bytes * block.n,
+    }
+    numbers = _sizes(problem) | {"block_k": depth, "copy_stride": stride}
+    return Job(few_rows_kernel(key, height), problem.batch, problem.accesses, block, numbers, areas)
+
+
+def _tiny(problem: Product, target: Target) -> Job:
+    groups = power_of_two(ceil_div(problem.k, target.dot.ways))
+    source = tiny_kernel(_key(problem, target, keeps_b=False), groups, groups * target.dot.ways == problem.k)
+    rows, columns = Axis(problem.m, 1, problem.m), Axis(problem.n, target.lanes, target.lanes)
+    block = _cut(problem, target, rows, columns, extra_rows=problem.m)
+    return Job(source, problem.batch, problem.accesses, block, _sizes(problem), {})
+
+
+def packing_job(target: Target, batch: tuple[int, ...], k: int, n: int, b: Access) -> Job:
+    sums, size = packed_size(target, k, n)
+    out = Access("out", b.dtype, (*(size * prod(batch[axis + 1 :]) for axis in range(len(batch))), 0, 0))
+    recoding = Recoding(b.dtype, target.dot.packed_dtype(b.dtype))
+    source = weights_kernel(target, (result_slot(out), b_slot(b, k, n)), recoding)
+    block = cut(prod(batch), Axis(1, 1, 1), Axis(n, target.panel_width, 512), work=prod(batch) * k * n / 8)
+    numbers = {"m": 1, "n": n, "k": k, "packed_sums": sums}
+    return Job(source, batch, (out, b), block, numbers, {"column_sums": 4 * block.n})
+
+
+def sweep_job(problem: Sweep, target: Target) -> Job:
+    kept = problem.outputs[0].varies if problem.reduces else None
+    source = sweep_kernel(target, tuple(map(result_slot, problem.accesses)), problem.results, kept)
+    m, n, elements_per_task = problem.rows, problem.columns, 1 << 16
+    rows, columns = Axis(m, 1, max(elements_per_task // n, 1)), Axis(n, _LINE, elements_per_task)
+    if problem.reduces and problem.outputs[0].column_stride:  # each task ends with an update for each column
+        rows, columns = Axis(m, 512, m), Axis(n, _LINE, 1024)
+    block = cut(problem.count, rows, columns, work=16 * problem.count * m * ceil_div(n, target.lanes))
+    numbers = {"m": m, "n": n, "peaks_stride": 4 * block.n}
+    areas = {"peaks": 4 * block.n * len(problem.outputs)}
+    return Job(source, problem.batch, problem.accesses, block, numbers, areas)
