@@ -9,6 +9,10 @@ from gemmsmith.kernels.cpu import vectors
 from gemmsmith.kernels.cpu.code import I8, I32, I64, POINTER, Code, Variable, new_module, vector
 from gemmsmith.kernels.cpu.target import Target
 
+# Tiles of up to this many rows use B faster than it arrives. For taller ones, asking ahead only costs slots.
+_WAITS_FOR_MEMORY = 4
+_PREFETCH_BYTES = 2048
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -52,6 +56,9 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
     accumulators = [[Variable(code.constant(0, lane_vector)) for _ in range(count)] for _ in range(rows)]
     with code.loop(0, groups) as group:
         places = [panel + (group * count + index) * vector_bytes for index in range(count)]
+        if rows <= _WAITS_FOR_MEMORY:
+            for place in places[:: max(64 // vector_bytes, 1)]:
+                vectors.prefetch(place + _PREFETCH_BYTES)
         if tiles.b_group_bytes == 4:
             columns = [place.load(lane_vector) for place in places]
         else:
