@@ -47,3 +47,8 @@ def device(request):
 def opencl_device(request):
     """Repeats a test on every OpenCL device."""
     return _find(request.param)
+
+
+@pytest.fixture
+def any_opencl_device():
+    return _find("opencl:0")

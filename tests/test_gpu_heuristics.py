@@ -32,7 +32,7 @@ def product(m, k, n):
 @pytest.mark.parametrize(("k", "n"), [(64, 16), (768, 3072), (4096, 4096), (384, 100_000)])
 def test_m_meets_a_handful_of_tiles_that_all_fit(name, k, n):
     gpu, problem = GPUS[name], product(1, k, n)
-    chosen = {choose(replace(problem, m=m), gpu) for m in np.unique(np.geomspace(1, 4096, 150, dtype=int))}
+    chosen = {choose(replace(problem, m=m), gpu, True) for m in np.unique(np.geomspace(1, 4096, 150, dtype=int))}
     assert 1 <= len(chosen) <= 5
     assert all(gpu.fits(config, problem) for config in chosen)
 
@@ -45,7 +45,7 @@ def test_tensor_cores_are_used_where_there_are_any():
 
 
 def test_without_fast_local_memory_blocks_stay_in_registers():
-    assert isinstance(choose(product(512, 512, 512), replace(HOPPER, has_fast_local_memory=False)), gs.Blocks)
+    assert isinstance(choose(product(512, 512, 512), replace(HOPPER, has_fast_local_memory=False), True), gs.Blocks)
 
 
 def test_a_deep_k_with_a_small_result_fills_the_device():

@@ -35,7 +35,7 @@ class Gpu:
 # Shapes of tile, as (block_m, block_n, warps_m, warps_n), largest first. Each is a compiled kernel, so M meets
 # only these few however it varies.
 _MMA_TILES = ((256, 128, 4, 2), (128, 128, 2, 2), (64, 128, 2, 2), (64, 64, 2, 2), (16, 32, 1, 2))
-_DOT_TILES = ((128, 64, 4, 2), (32, 64, 2, 2), (16, 32, 1, 2))
+_DOT_TILES = ((64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 1, 2))
 
 # A tile's cost in multiply-adds, fitted on an H100: its epilogue costs as much as this much more of K, and each
 # byte that it loads as much as this many.
@@ -55,23 +55,28 @@ _ALIGN_FROM_READS = 256
 _ALIGN_FROM_WORK = 1 << 30
 
 
-def choose(problem: Product, gpu: Gpu) -> Blocks | Tiled:
+def choose(problem: Product, gpu: Gpu, is_aligned: bool) -> Blocks | Tiled:
+    """`is_aligned` says whether a tiled kernel would read both operands in aligned chunks."""
     if problem.m * problem.n <= _TINY_RESULT and problem.k <= _TINY_DEPTH and problem.count > gpu.units:
         return Blocks(2, 2, 4)
     shapes = (_MMA_TILES if gpu.target.mma else _DOT_TILES) if gpu.has_fast_local_memory else ()
-    candidates = [tiled for shape in shapes if (tiled := _fitted(shape, problem, gpu))]
+    candidates = [tiled for shape in shapes if (tiled := _fitted(shape, problem, gpu, is_aligned))]
     if not candidates:
         return Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16)
     return min(candidates, key=lambda config: _cost(problem, gpu, config))
 
 
-def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu) -> Tiled | None:
+def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu, is_aligned: bool) -> Tiled | None:
     """A shape cut down to N, with the deepest pipeline that K can fill and the device can hold."""
     block_m, block_n, warps_m, warps_n = shape
     block_n = min(block_n, max(power_of_two(problem.n), FRAGMENT))
     warps_n = min(warps_n, block_n // FRAGMENT)
-    # Small tiles have little work in each turn of the loop, and need long turns to hide its latency.
-    longest = 64 if gpu.target.mma is None else 256 if block_m + block_n <= 128 else 128
+    lines, is_async = block_m + block_n, is_aligned and gpu.target.mma is not None
+    # The largest tile has a compute unit to itself, so nothing overlaps its waits but its own long pipeline.
+    if lines > 256 and not (is_async and problem.k >= 512):
+        return None
+    # Small tiles need long turns of the loop to hide its latency. Loads through registers need room there.
+    longest = (256 if lines <= 128 else 128) if is_async else 128 if lines < 256 and gpu.target.mma else 64
     block_k = min(longest, 256 if problem.k >= 1024 else 128 if problem.k > 256 else 64)
     most_stages = 2 if gpu.target.mma is None else 4 if block_m == FRAGMENT or block_k == 64 else 3
     stages = max(min(most_stages, ceil_div(problem.k, block_k) + 1), 2)

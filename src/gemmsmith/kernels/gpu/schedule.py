@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 
 from gemmsmith.dtypes import UINT8, DType
@@ -19,12 +19,34 @@ from gemmsmith.problem import Access, Product, Sweep, element_of
 from gemmsmith.sizes import ceil_div
 
 
-def unpacked(problem: Product) -> Product:
+def _unpacked(problem: Product) -> Product:
     """Packed weights are only a B whose columns are aligned rows."""
     if not problem.packed:
         return problem
     weights = replace(problem.b, strides=(*problem.b.strides[:-2], 1, aligned_pitch(problem.k)))
     return replace(problem, b=weights, packed=False)
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """An operand as it lies in memory: `rows` runs of `columns` bytes."""
+
+    access: Access
+    rows: int
+    columns: int
+    is_transposed: bool
+    is_aligned: bool
+    repays_aligning: bool
+
+    @staticmethod
+    def of(side: Side, problem: Product, starts_aligned: bool) -> _Operand:
+        access, rows, columns = (problem.a, problem.m, problem.k) if side is A else (problem.b, problem.k, problem.n)
+        dense = side.dense_axis(access)
+        if is_transposed := (dense or side.k_axis) == "row":
+            access, rows, columns = access.transposed(), columns, rows
+        is_aligned = bool(dense) and starts_aligned and not any(stride % CHUNK for stride in access.strides[:-1])
+        repays = not is_aligned and repays_aligning(problem, reads=problem.n if side is A else problem.m)
+        return _Operand(access, rows, columns, is_transposed, is_aligned, repays)
 
 
 class Schedule:
@@ -34,43 +56,40 @@ class Schedule:
         """`starts_aligned` says whether the first byte of each operand lies on a chunk."""
         self.runs: list[Run] = []
         self.scratch: list[tuple[int, DType]] = []
-        self._problem, self._gpu = unpacked(problem), gpu
-        self._config = config or choose(self._problem, gpu)
+        self._gpu, self._given = gpu, len(problem.accesses)
         self._arrays = {each.name: index for index, each in enumerate(problem.accesses)}
-        a, a_aligned = self._operand(A, self._problem.a, (problem.m, problem.k), starts_aligned[0])
-        b, b_aligned = self._operand(B, self._problem.b, (problem.k, problem.n), starts_aligned[1])
 
-        problem = replace(self._problem, a=a, b=b)
-        depth = piece_depth(problem, gpu, self._config)
-        is_split = depth < problem.k
-        first = self._pieces(problem, ceil_div(problem.k, depth)) if is_split else problem
-        arrays = tuple(self._arrays[each.name] for each in first.accesses)
-        if is_split:
-            arrays = (self._arrays["partials"], *arrays[1:])
-        self.runs.append(product_run(first, gpu, self._config, (a_aligned, b_aligned), depth, arrays))
-        if is_split:
-            self._finish(problem, replace(first.out, name="partials"), ceil_div(problem.k, depth))
+        problem = _unpacked(problem)
+        a, b = _Operand.of(A, problem, starts_aligned[0]), _Operand.of(B, problem, starts_aligned[1])
+        aligned = a.is_aligned or a.repays_aligning, b.is_aligned or b.repays_aligning
+        config = config or choose(problem, gpu, all(aligned))
+        if isinstance(config, Tiled) and a.repays_aligning:
+            problem = replace(problem, a=self._align(a, problem.batch))
+        if isinstance(config, Tiled) and b.repays_aligning:
+            problem = replace(problem, b=self._align(b, problem.batch))
+
+        depth = piece_depth(problem, gpu, config)
+        count = ceil_div(problem.k, depth)
+        first = self._pieces(problem, count) if count > 1 else problem
+        arrays = self._arrays | {"out": self._arrays.get("partials", 0)}
+        self.runs.append(product_run(first, gpu, config, aligned, depth, tuple(arrays[x.name] for x in first.accesses)))
+        if count > 1:
+            self._finish(problem, replace(first.out, name="partials"), count)
 
     def _borrow(self, name: str, size: int, dtype: DType) -> None:
-        self._arrays[name] = len(self._problem.accesses) + len(self.scratch)
+        self._arrays[name] = self._given + len(self.scratch)
         self.scratch.append((size, dtype))
 
-    def _operand(self, side: Side, access: Access, shape: tuple[int, int], starts_aligned: bool) -> tuple[Access, bool]:
-        """How to walk an operand, after copying it if that pays, and whether it then reads in aligned chunks."""
-        dense, problem = side.dense_axis(access), self._problem
-        runs_down = (dense or side.k_axis) == "row"
-        source, (rows, columns) = (access.transposed(), shape[::-1]) if runs_down else (access, shape)
-        if dense and starts_aligned and not any(stride % CHUNK for stride in source.strides[:-1]):
-            return access, True
-        if not (isinstance(self._config, Tiled) and repays_aligning(problem, problem.n if side is A else problem.m)):
-            return access, False
-        # Matrices that a broadcast repeats are copied once.
-        batch = tuple(size if step else 1 for size, step in zip(problem.batch, access.strides, strict=False))
-        original, pitch = self._arrays[side.name], aligned_pitch(columns)
-        self._borrow(side.name, prod(batch) * rows * pitch, UINT8)
-        self.runs.append(align_run(batch, rows, columns, source, self._gpu, (self._arrays[side.name], original)))
-        copy = dense_access(side.name, access.dtype, batch, rows, pitch)
-        return copy.transposed() if runs_down else copy, True
+    def _align(self, operand: _Operand, batch: tuple[int, ...]) -> Access:
+        """Copy an operand into aligned rows. Matrices that a broadcast repeats are copied once."""
+        access, pitch = operand.access, aligned_pitch(operand.columns)
+        batch = tuple(size if step else 1 for size, step in zip(batch, access.strides, strict=False))
+        original = self._arrays[access.name]
+        self._borrow(access.name, prod(batch) * operand.rows * pitch, UINT8)
+        arrays = self._arrays[access.name], original
+        self.runs.append(align_run(batch, operand.rows, operand.columns, access, self._gpu, arrays))
+        copy = dense_access(access.name, access.dtype, batch, operand.rows, pitch)
+        return copy.transposed() if operand.is_transposed else copy
 
     def _pieces(self, problem: Product, count: int) -> Product:
         """The product that leaves each piece of K, with its zero points taken out, in scratch memory."""
