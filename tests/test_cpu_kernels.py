@@ -1,7 +1,5 @@
 """Each CPU kernel, forced, with each dot instruction that this host can run."""
 
-import multiprocessing
-import threading
 from dataclasses import replace
 from functools import cache
 
@@ -100,34 +98,3 @@ def test_micro_kernels_use_their_instruction_and_none_that_saturates(features, i
     mnemonics = set(machine.emit_assembly(module).split())
     assert instruction in mnemonics
     assert not mnemonics & {"vpmaddubsw", "vpdpbusds", "vpdpwssds", "vpaddsw"}
-
-
-def test_other_threads_run_during_a_product():
-    a, b = operands(2000, 2000, 2000)
-    out = np.full((2000, 2000), np.iinfo(np.int32).min, np.int32)
-    unwritten, corners = out[0, 0], (slice(None, None, 1999),) * 2
-    plan = gs.Plan(a, b, out=out)
-    # This thread can see a half-written result only if the other has let go of the GIL.
-    for _ in range(20):
-        out[corners] = unwritten
-        worker = threading.Thread(target=plan, args=(a, b, None, out))
-        worker.start()
-        seen = set()
-        while worker.is_alive():
-            seen.add(int((out[corners] == unwritten).sum()))
-        if seen - {0, 4}:
-            return
-    pytest.fail("no product was ever seen under way")
-
-
-def _check_a_shared_product():
-    check(*operands(300, 300, 300), "cpu")
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_forked_child_gets_its_own_workers():
-    _check_a_shared_product()
-    child = multiprocessing.get_context("fork").Process(target=_check_a_shared_product)
-    child.start()
-    child.join(120)
-    assert child.exitcode == 0

@@ -1,12 +1,13 @@
 """The choice of kernels for GPUs that are described, and need not be present."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import gemmsmith as gs
-from gemmsmith.dtypes import FLOAT32, INT8, INT32, UINT8
+from gemmsmith.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
 from gemmsmith.epilogue.output import Epilogue
 from gemmsmith.kernels.gpu.heuristics import Gpu, choose
 from gemmsmith.kernels.gpu.schedule import Schedule
@@ -16,7 +17,7 @@ from gemmsmith.problem import Access, Product
 HOPPER = Gpu(Target(OPENCL, PTX_DOT, MMA_SYNC), 132, 1024, 227 << 10, True, True)
 GPUS = {
     "large tensor cores": HOPPER,
-    "small tensor cores": replace(HOPPER, units=28, local_bytes=48 << 10),
+    "small tensor cores": replace(HOPPER, units=28, local_bytes=32 << 10),
     "no tensor cores": Gpu(Target(OPENCL), 40, 256, 32 << 10, True, False),
 }
 
@@ -35,6 +36,14 @@ def test_m_meets_a_handful_of_tiles_that_all_fit(name, k, n):
     chosen = {choose(replace(problem, m=m), gpu, True) for m in np.unique(np.geomspace(1, 4096, 150, dtype=int))}
     assert 1 <= len(chosen) <= 5
     assert all(gpu.fits(config, problem) for config in chosen)
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_the_pieces_of_a_split_k_fit_too(name):
+    problem = product(4096, 70_000, 4096)
+    problem = replace(problem, out=replace(problem.out, dtype=FLOAT16), epilogue=Epilogue(INT64, INT64, FLOAT16))
+    pieces, _ = Schedule(problem, GPUS[name], None, (True, True)).runs
+    assert int(re.search(r"memory\[(\d+)\]", pieces.source.text)[1]) <= GPUS[name].local_bytes
 
 
 def test_tensor_cores_are_used_where_there_are_any():

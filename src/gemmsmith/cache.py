@@ -1,5 +1,6 @@
 """Compiled kernels, kept in memory and on disk under a digest of their source, options and target."""
 
+import functools
 import hashlib
 import os
 import tempfile
@@ -20,6 +21,18 @@ _memory: dict[tuple[str, object], Any] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def once(make: Callable[[], Loaded]) -> Callable[[], Loaded]:
+    """As `functools.cache`, but threads that ask together all get the same object."""
+    remembered = functools.cache(make)
+
+    @functools.wraps(make)
+    def get() -> Loaded:
+        with _lock:
+            return remembered()
+
+    return get
 
 
 def directory() -> Path:

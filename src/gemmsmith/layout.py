@@ -55,7 +55,7 @@ class Layout(NamedTuple):
         return self._replace(strides=strides, dtype=self.element)
 
     def may_repeat_elements(self) -> bool:
-        """False only if no two indices certainly share an address."""
+        """False only if all indices certainly have distinct addresses."""
         extent = self.dtype.itemsize
         for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if size > 1 and stride < extent:

@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gemmsmith.arrays import Array, Kind, inspect
 from gemmsmith.backend import Device, Native
+from gemmsmith.cache import once
 from gemmsmith.errors import DeviceError
 from gemmsmith.layout import Layout, laid_out
 
 # Backends are imported on first use: each takes longer to load than the rest of the package.
 
 
-@cache
+@once
 def _cpu() -> Device:
     from gemmsmith.cpu import CpuDevice
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-from functools import cache
 from math import prod
 
 import numpy as np
@@ -13,18 +11,12 @@ from gemmsmith.cpu import configs
 from gemmsmith.cpu.jit import addresses, host_target
 from gemmsmith.cpu.jobs import Job, packing_job, product_job, sweep_job
 from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
-from gemmsmith.kernels.cpu.microkernel import Tiles, microkernels
+from gemmsmith.kernels.cpu.microkernel import microkernels
 from gemmsmith.kernels.cpu.panels import packed_size
 from gemmsmith.kernels.cpu.target import Target
 from gemmsmith.kernels.cpu.task import NOTES_BYTES
 from gemmsmith.problem import Access, Product, Sweep
 from gemmsmith.sizes import ceil_div, round_up
-
-
-@cache
-def _microkernel_table(tiles: Tiles) -> ctypes.Array[ctypes.c_int64]:
-    found = addresses(microkernels(tiles), tiles.target, tuple(tiles.names))
-    return (ctypes.c_int64 * len(found))(*found)
 
 
 class CpuDevice(Device):
@@ -87,11 +79,11 @@ class CpuDevice(Device):
             "blocks_m": blocks_m,
             "blocks_n": blocks_n,
         }
-        if job.tiles is not None:
-            numbers["microkernels"] = ctypes.addressof(_microkernel_table(job.tiles))
         offset = NOTES_BYTES
         for name, size in job.areas.items():
             numbers[f"scratch.{name}"] = offset
             offset += round_up(size, 64)
         assert offset <= SCRATCH_BYTES
-        return shared_pool().launcher(job.source.table(numbers, job.batch, job.accesses), threads)
+        tiles = job.tiles
+        callees = addresses(microkernels(tiles), self.target, tuple(tiles.names)) if tiles else ()
+        return shared_pool().launcher(job.source.table(numbers, job.batch, job.accesses, callees), threads)

@@ -25,6 +25,15 @@ _LINE = 64
 _MAX_BLOCK_N = 4096
 _MAX_UNBROKEN_K = 8192
 _ROW_SUMS_BYTES = 128
+_WHOLE_VECTORS = 64  # columns, on every target and for every dtype
+
+# Rough costs in vector instructions: finishing one vector of results, and preparing one vector of columns.
+_FINISHING_WORK = 8
+_COLUMN_WORK = 40
+
+# Rough costs in bytes read: packing a byte of B, and two threads writing to one cache line of the result.
+_PACKING_COST = 8
+_SHARED_LINE_COST = 512
 
 
 @dataclass(frozen=True)
@@ -63,10 +72,10 @@ def _sizes(problem: Product) -> dict[str, int]:
 def _cut(problem: Product, target: Target, rows: Axis, columns: Axis, extra_rows: int) -> Cut:
     """`extra_rows` is what reading B costs, in rows of the product."""
     m, n, k = problem.m, problem.n, problem.k
-    per_vector = (m + extra_rows) * k / target.dot.ways + 8 * m + 40
+    per_vector = (m + extra_rows) * k / target.dot.ways + _FINISHING_WORK * m + _COLUMN_WORK
     # Threads that share columns each pack them. Threads that share rows each read those, and fight over the
     # lines of the result where their blocks meet.
-    prefers_columns = m * (k + 512) < 8 * n * k
+    prefers_columns = m * (k + _SHARED_LINE_COST) < _PACKING_COST * n * k
     work = problem.count * ceil_div(n, target.lanes) * per_vector
     return cut(problem.count, rows, columns, work, prefers_columns)
 
@@ -81,8 +90,13 @@ def _piece_depth(problem: Product) -> int:
     k, b = problem.k, problem.b
     # Narrow blocks of such a B fall in a few cache sets, and so few rows cannot hide that. Wide ones do not.
     collides = b.column_stride == 1 and b.row_stride % 1024 == 0 and min(k, problem.n) > 1024
-    most = 256 if collides and problem.m <= 32 else k if k <= _MAX_UNBROKEN_K else _MAX_UNBROKEN_K // 2
-    return k if most == k else round_up(ceil_div(k, ceil_div(k, most)), _LINE)
+    if collides and problem.m <= 32:
+        most = 256
+    elif k > _MAX_UNBROKEN_K:
+        most = _MAX_UNBROKEN_K // 2
+    else:
+        return k
+    return round_up(ceil_div(k, ceil_div(k, most)), _LINE)
 
 
 def _blocked(problem: Product, target: Target) -> Job:
@@ -100,7 +114,8 @@ def _blocked(problem: Product, target: Target) -> Job:
 
     # A block of B takes half of the L2 cache that CPUs of this vector width have at the least.
     column_bytes = max(ceil_div(depth, dot.ways), 1) * group_bytes
-    widest = min(8192 * max(target.vector_bytes, 32) // column_bytes, _MAX_BLOCK_N)
+    half_of_l2 = 512 << 10 if target.vector_bytes == 64 else 256 << 10
+    widest = min(half_of_l2 // column_bytes, _MAX_BLOCK_N)
     columns = Axis(problem.n, tiles.width, max(widest // tiles.width, 1) * tiles.width)
     rows = Axis(problem.m, BAND_ROWS if walk is Walk.ALONG_COLUMNS else height, problem.m)
     if in_pieces:  # each task packs B afresh, and keeps its totals in the scratch
@@ -133,7 +148,7 @@ def _few_rows(problem: Product, target: Target) -> Job:
     key, height = _key(problem, target, keeps_b=True), 1 if problem.m == 1 else FEW_ROWS
     # A row-major B streams best in wide stripes, as long as their accumulators stay in L1.
     widest = 256 if key.walk("b") is Walk.ALONG_COLUMNS else _MAX_BLOCK_N // height
-    rows, columns = Axis(problem.m, height, height), Axis(problem.n, _LINE, widest)
+    rows, columns = Axis(problem.m, height, height), Axis(problem.n, _WHOLE_VECTORS, widest)
     block = _cut(problem, target, rows, columns, extra_rows=4)
     depth = min(max(problem.k, 1), EXACT_DEPTH // 2)
     stride = _copy_stride(target, depth)
@@ -171,9 +186,9 @@ def sweep_job(problem: Sweep, target: Target) -> Job:
     kept = problem.outputs[0].varies if problem.reduces else None
     source = sweep_kernel(target, tuple(map(result_slot, problem.accesses)), problem.results, kept)
     m, n, elements_per_task = problem.rows, problem.columns, 1 << 16
-    rows, columns = Axis(m, 1, max(elements_per_task // n, 1)), Axis(n, _LINE, elements_per_task)
+    rows, columns = Axis(m, 1, max(elements_per_task // n, 1)), Axis(n, _WHOLE_VECTORS, elements_per_task)
     if problem.reduces and problem.outputs[0].column_stride:  # each task ends with an update for each column
-        rows, columns = Axis(m, 512, m), Axis(n, _LINE, 1024)
+        rows, columns = Axis(m, 512, m), Axis(n, _WHOLE_VECTORS, 1024)
     block = cut(problem.count, rows, columns, work=16 * problem.count * m * ceil_div(n, target.lanes))
     numbers = {"m": m, "n": n, "peaks_stride": 4 * block.n}
     areas = {"peaks": 4 * block.n * len(problem.outputs)}

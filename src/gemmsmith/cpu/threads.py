@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import sys
 import threading
@@ -13,6 +14,7 @@ from functools import cache
 import numpy as np
 
 from gemmsmith.backend import Launch
+from gemmsmith.cache import once
 from gemmsmith.cpu.jit import addresses, host_target
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.cpu import pool
@@ -27,8 +29,8 @@ _TUPLE_ITEMS_OFFSET, _ARRAY_DATA_OFFSET = tuple.__basicsize__, object.__basicsiz
 
 def aligned_bytes(size: int) -> np.ndarray:
     """Uninitialised memory that starts on a cache line."""
-    memory = np.empty(size + pool.LINE, np.uint8)
-    return memory[-memory.ctypes.data % pool.LINE :][:size]
+    memory = np.empty(size + pool.SPACING, np.uint8)
+    return memory[-memory.ctypes.data % pool.SPACING :][:size]
 
 
 @cache
@@ -42,8 +44,11 @@ def thread_count() -> int:
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.memory = aligned_bytes(SCRATCH_BYTES)
-        self.address = ctypes.c_void_p(self.memory.ctypes.data)
+        pages = mmap.mmap(-1, SCRATCH_BYTES, access=mmap.ACCESS_COPY)  # a forked child gets its own
+        with suppress(AttributeError, OSError):  # where there are huge pages, one touch would take 2 MB
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+        # A call that is passed this keeps the pages, even if the interpreter is shutting down meanwhile.
+        self.memory = (ctypes.c_char * SCRATCH_BYTES).from_buffer(pages)
 
 
 def _check_object_layout() -> None:
@@ -72,7 +77,7 @@ class Pool:
         pointer = ctypes.c_void_p
         self._run = ctypes.CFUNCTYPE(None, pointer, ctypes.py_object, pointer, pointer)(run)
         self._serve = ctypes.CFUNCTYPE(None, pointer, pointer, ctypes.c_int64)(serve)
-        self._state = aligned_bytes(pool.COUNTERS + thread_count() * pool.LINE).view(np.uint64)
+        self._state = aligned_bytes(pool.COUNTERS + thread_count() * pool.SPACING).view(np.uint64)
         self._state_address = pointer(self._state.ctypes.data)
         self._scratch = _Scratch()
         self._reset()
@@ -88,13 +93,14 @@ class Pool:
     def _work(self, thread: int, alarm: threading.Lock) -> None:
         # An alarm that is released during a turn buys one more, so no wake-up is lost.
         while alarm.acquire():
-            self._serve(self._state_address, self._scratch.address, thread)
+            self._serve(self._state_address, self._scratch.memory, thread)
 
     def _hire(self, workers: int) -> None:
         with self._hiring:
             while len(self._alarms) < workers:
                 thread, alarm = len(self._alarms) + 1, threading.Lock()
-                threading.Thread(target=self._work, args=(thread, alarm), name="gemmsmith", daemon=True).start()
+                with suppress(RuntimeError):  # if no thread can be started, the others do its share
+                    threading.Thread(target=self._work, args=(thread, alarm), name="gemmsmith", daemon=True).start()
                 self._alarms.append(alarm)
 
     def launcher(self, table: Sequence[int], threads: int) -> Launch:
@@ -109,11 +115,11 @@ class Pool:
                 if alarm.locked():
                     with suppress(RuntimeError):  # another caller was first
                         alarm.release()
-            run(fields, arrays, scratch.address, state)
+            run(fields, arrays, scratch.memory, state)
 
-        return shared if workers else lambda arrays: run(fields, arrays, scratch.address, state)
+        return shared if workers else lambda arrays: run(fields, arrays, scratch.memory, state)
 
 
-@cache
+@once
 def shared_pool() -> Pool:
     return Pool()

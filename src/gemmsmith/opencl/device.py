@@ -11,6 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.cache import once
 from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
@@ -122,15 +123,10 @@ def _hardware() -> list[cl.Device]:
         return sorted(distinct, key=lambda device: not _is_gpu(device))
 
 
-@cache
-def _default_devices() -> tuple[Device, ...]:
-    return tuple(map(OpenClDevice, _hardware()))
-
-
+@once
 def default_devices() -> tuple[Device, ...]:
     """One for each OpenCL device, with a queue of its own."""
-    with _lock:
-        return _default_devices()
+    return tuple(map(OpenClDevice, _hardware()))
 
 
 def device_of_queue(queue: cl.CommandQueue) -> Device:

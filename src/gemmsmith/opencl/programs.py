@@ -15,6 +15,9 @@ from gemmsmith.kernels.gpu.target import MMA_SYNC, OPENCL, PORTABLE_DOT, PTX_DOT
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
+# A driver may add local memory of its own to a kernel's.
+_DRIVERS_LOCAL_BYTES = 256
+
 
 def translated(error: cl.Error) -> Exception:
     """One of the errors that the interface promises."""
@@ -63,6 +66,7 @@ def describe(device: cl.Device) -> Gpu:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     if capability == (9, 0):
         local_bytes = 227 << 10  # the driver reports 48 KB, yet gives a kernel all that the chip has
+    local_bytes -= _DRIVERS_LOCAL_BYTES
     dot, mma = PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= (8, 0) else None
     return Gpu(
         Target(OPENCL, dot, mma, _rounds_division(device)),

@@ -71,7 +71,7 @@ class _Block:
         block = Panels(task.area("panels"), self.depth.ceil_div(ways), task.columns, self.tiles.width, 4)
         source, sums = self.b.from_corner(self.top, task.first_column), task.area("column_sums")
         # The thread's notes say which block its scratch holds.
-        held, held_columns = task.scratch, task.scratch + 8
+        held, held_columns = task.note(0), task.note(1)
         is_stale = code.emit("icmp_unsigned", "!=", held.load(POINTER), source.start)
         with code.when(is_stale | held_columns.load().differs(task.columns) | int(self.variant.in_pieces)):
             panels.pack(source, self.depth, self.key.b, block, 0, sums)
@@ -106,11 +106,10 @@ class _Block:
     def _multiply_rows(self, a: Matrix, first: Reg, count: Reg, b: Panels) -> None:
         task, code, width, ways = self.task, self.code, self.tiles.width, self.key.target.dot.ways
         a, row_sums = self._ready_rows(a, first, count)
-        functions = code.emit("inttoptr", task["microkernels"], POINTER) + (count - 1) * (8 * self.tiles.vectors)
         with code.loop(0, task.columns, width) as column:
             raw = contiguous(task.area("tile"), 4 * width, 4)
             panel = b.at(column, self.top // ways if self.variant.packed else 0)
-            function = (functions + (b.vectors_at(column) - 1) * 8).load()
+            function = task.callee((count - 1) * self.tiles.vectors + b.vectors_at(column) - 1)
             code.call_address(function, a.start, a.row_stride, panel, self.depth.ceil_div(ways), raw.start)
             if self.variant.in_pieces:
                 size = self.key.total_bytes

@@ -10,12 +10,12 @@ from gemmsmith.kernels.cpu.code import I8, I64, POINTER, VOID, Code, Reg, Variab
 from gemmsmith.kernels.cpu.target import Target
 from gemmsmith.kernels.cpu.task import HEADER, NOTES_BYTES
 
-# Byte offsets in the shared state. What different threads write is kept in different cache lines.
-LINE = 128
+# Byte offsets in the shared state. What different threads write is kept apart, as CPUs fetch lines in pairs.
+SPACING = 128
 YIELD_FUNCTION, _TAKEN = 0, 8
-_GATE, _FIELDS, _POINTERS = LINE, LINE + 8, LINE + 16  # the gate counts up, and is open while odd
-_INSIDE = 2 * LINE
-COUNTERS = 3 * LINE
+_GATE, _FIELDS, _POINTERS = SPACING, SPACING + 8, SPACING + 16  # the gate counts up, and is open while odd
+_INSIDE = 2 * SPACING
+COUNTERS = 3 * SPACING
 
 _MAX_ARRAYS = 32
 _SPINS_PER_YIELD = 32
@@ -69,7 +69,7 @@ def _drain(code: Code) -> None:
     _clear_notes(scratch)
     with code.loop(thread, thread + threads) as turn:
         owner = turn % threads
-        counter, end = state + COUNTERS + owner * LINE, _first_task(fields, owner + 1)
+        counter, end = state + COUNTERS + owner * SPACING, _first_task(fields, owner + 1)
         with code.repeat_while(lambda: _read(counter) < end):
             index = _update("add", counter, 1)
             with code.when(index < end):
@@ -93,7 +93,7 @@ def _run(code: Code, tuple_items_offset: int, array_data_offset: int) -> None:
             code.call_address(_header(fields, "function"), fields, pointers, scratch, index)
     with code.when(shares.get()):
         with code.loop(0, _header(fields, "threads")) as thread:
-            (state + COUNTERS + thread * LINE).store(_first_task(fields, thread))
+            (state + COUNTERS + thread * SPACING).store(_first_task(fields, thread))
         (state + _FIELDS).store(fields)
         (state + _POINTERS).store(pointers)
         _update("add", state + _GATE, 1)

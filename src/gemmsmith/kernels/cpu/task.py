@@ -66,17 +66,21 @@ def result_slot(access: Access) -> Slot:
 
 @dataclass(frozen=True)
 class Source:
-    """A module of IR, and the names of the fields that its `task` reads. The batch's table follows them."""
+    """A module of IR, and the names of the fields that its `task` reads."""
 
     text: str
     fields: tuple[str, ...]
 
-    def table(self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access]) -> list[int]:
-        known = {**numbers, "arrays": len(accesses), "batch_rank": len(batch), "batch": 8 * len(self.fields)}
+    def table(
+        self, numbers: Mapping[str, int], batch: Sequence[int], accesses: Sequence[Access], callees: Sequence[int]
+    ) -> list[int]:
+        """The fields, then the addresses of the functions that the task calls, then each batch axis."""
+        known = {**numbers, "arrays": len(accesses), "batch_rank": len(batch)}
+        known |= {"callees": 8 * len(self.fields), "batch": 8 * (len(self.fields) + len(callees))}
         for each in accesses:
             known[f"{each.name}.row"] = each.row_stride * each.dtype.itemsize
             known[f"{each.name}.column"] = each.column_stride * each.dtype.itemsize
-        table = [known[name] for name in self.fields]
+        table = [*(known[name] for name in self.fields), *callees]
         for axis in reversed(range(len(batch))):
             table += [batch[axis], *(each.strides[axis] * each.dtype.itemsize for each in accesses)]
         return table
@@ -110,7 +114,7 @@ def contiguous(start: Reg, row_stride: Reg | int, itemsize: int) -> Matrix:
 class Task:
     def __init__(self, target: Target, slots: Sequence[Slot]):
         self.code = Code(new_module(target), target, "task", [POINTER, POINTER, POINTER, I64])
-        self._table, self._pointers, self.scratch, index = self.code.arguments
+        self._table, self._pointers, self._scratch, index = self.code.arguments
         self._slots = slots
         self._names = list(HEADER)
         self._fields: dict[str, Reg] = {}
@@ -130,9 +134,17 @@ class Task:
         first = index % self[f"blocks_{axis}"] * self[f"block_{axis}"]
         return first, (self[axis] - first).min(self[f"block_{axis}"]), index // self[f"blocks_{axis}"]
 
+    def callee(self, index: Reg) -> Reg:
+        return (self._table + self["callees"] + index * 8).load()
+
+    def note(self, index: int) -> Reg:
+        """The address of a word that the thread's last task of this call left, and that is 0 for its first."""
+        assert 8 * index < NOTES_BYTES
+        return self._scratch + 8 * index
+
     def area(self, name: str) -> Reg:
         """A named part of the scratch."""
-        return self.scratch + self[f"scratch.{name}"]
+        return self._scratch + self[f"scratch.{name}"]
 
     @contextmanager
     def each_item(self) -> Iterator[dict[str, Matrix]]:

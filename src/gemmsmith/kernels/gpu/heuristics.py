@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gemmsmith.dtypes import INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.gpu.product import unfinished
 from gemmsmith.kernels.gpu.target import Target
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.kernels.gpu.warps import FRAGMENT
@@ -29,6 +30,8 @@ class Gpu:
         return min(256, 1 << self.max_threads.bit_length() - 1)
 
     def fits(self, config: Tiled, problem: Product) -> bool:
+        if piece_depth(problem, self, config) < problem.k:
+            problem = unfinished(problem)
         return config.threads <= self.max_threads and config.local_bytes(problem.result()) <= self.local_bytes
 
 

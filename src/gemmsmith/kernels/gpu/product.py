@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmsmith.dtypes import INT8
 from gemmsmith.epilogue.output import Epilogue
@@ -61,6 +61,13 @@ def product_key(problem: Product, target: Target) -> ProductKey:
     a, b = slot(problem.a, A.dense_axis(problem.a)), slot(problem.b, B.dense_axis(problem.b))
     slots = (slot(problem.out), a, b, *map(slot, problem.inputs))
     return ProductKey(Signature(target, slots, len(problem.batch)), problem.epilogue, problem.result())
+
+
+def unfinished(problem: Product) -> Product:
+    """The product for one piece of a split K, which only takes out the zero points."""
+    dtype = problem.epilogue.product_dtype
+    inputs = tuple(each for each in problem.inputs if each.name in ("a_zero_point", "b_zero_point"))
+    return replace(problem, inputs=inputs, epilogue=Epilogue(dtype, dtype, dtype))
 
 
 def begin_piece(frame: Frame) -> None:

@@ -7,12 +7,11 @@ from math import prod
 
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.formats import stored
-from gemmsmith.epilogue.output import Epilogue
 from gemmsmith.epilogue.values import Varies, named
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.heuristics import Gpu, choose, piece_depth, repays_aligning
-from gemmsmith.kernels.gpu.product import A, B, Side
+from gemmsmith.kernels.gpu.product import A, B, Side, unfinished
 from gemmsmith.kernels.gpu.runs import Run, align_run, aligned_pitch, dense_access, product_run, sweep_run
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.problem import Access, Product, Sweep, element_of
@@ -39,13 +38,15 @@ class _Operand:
     repays_aligning: bool
 
     @staticmethod
-    def of(side: Side, problem: Product, starts_aligned: bool) -> _Operand:
+    def of(side: Side, problem: Product, gpu: Gpu, starts_aligned: bool) -> _Operand:
         access, rows, columns = (problem.a, problem.m, problem.k) if side is A else (problem.b, problem.k, problem.n)
         dense = side.dense_axis(access)
         if is_transposed := (dense or side.k_axis) == "row":
             access, rows, columns = access.transposed(), columns, rows
         is_aligned = bool(dense) and starts_aligned and not any(stride % CHUNK for stride in access.strides[:-1])
-        repays = not is_aligned and repays_aligning(problem, reads=problem.n if side is A else problem.m)
+        # Without a matrix instruction, an operand that runs across K is read by bytes however it is aligned.
+        gains = not is_aligned and (dense != side.line_axis or gpu.target.mma is not None)
+        repays = gains and repays_aligning(problem, reads=problem.n if side is A else problem.m)
         return _Operand(access, rows, columns, is_transposed, is_aligned, repays)
 
 
@@ -60,7 +61,7 @@ class Schedule:
         self._arrays = {each.name: index for index, each in enumerate(problem.accesses)}
 
         problem = _unpacked(problem)
-        a, b = _Operand.of(A, problem, starts_aligned[0]), _Operand.of(B, problem, starts_aligned[1])
+        a, b = _Operand.of(A, problem, gpu, starts_aligned[0]), _Operand.of(B, problem, gpu, starts_aligned[1])
         aligned = a.is_aligned or a.repays_aligning, b.is_aligned or b.repays_aligning
         config = config or choose(problem, gpu, all(aligned))
         if isinstance(config, Tiled) and a.repays_aligning:
@@ -95,12 +96,7 @@ class Schedule:
         """The product that leaves each piece of K, with its zero points taken out, in scratch memory."""
         dtype = problem.epilogue.product_dtype
         self._borrow("partials", count * problem.count * problem.m * problem.n, dtype)
-        return replace(
-            problem,
-            out=dense_access("out", dtype, problem.batch, problem.m, problem.n),
-            inputs=tuple(each for each in problem.inputs if each.name in ("a_zero_point", "b_zero_point")),
-            epilogue=Epilogue(dtype, dtype, dtype),
-        )
+        return replace(unfinished(problem), out=dense_access("out", dtype, problem.batch, problem.m, problem.n))
 
     def _finish(self, problem: Product, partials: Access, count: int) -> None:
         summed = named(partials.name, partials.dtype, Varies.BY_ELEMENT)

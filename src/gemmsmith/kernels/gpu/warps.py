@@ -148,6 +148,7 @@ class MmaStep(Step):
         self._ldmatrix(".trans", mixed, f"{stage} + {place} + {step * self.depth * tile.row_bytes}")
         for words, selector in (low, "0x6420"), (high, "0x7531"):
             for word, first, second in zip(words, mixed[::2], mixed[1::2], strict=True):
+                # Not through `Code.ptx`, which would keep the compiler from placing it where there is room.
                 operands = f'"=r"({word}) : "r"({first}), "r"({second})'
                 self.code(f'__asm__("prmt.b32 %0, %1, %2, {selector};" : {operands});')
 
