@@ -26,8 +26,6 @@ def pytest_generate_tests(metafunc):
             # A stand-in name, so that a missing runtime shows as skips or failures, not as fewer tests.
             stand_in = [] if opencl else ["opencl"]
             metafunc.parametrize(fixture, (names if fixture == "device" else opencl) + stand_in, indirect=True)
-    if "gpu" in metafunc.fixturenames:
-        metafunc.parametrize("gpu", [device for device in gs.devices() if device.is_gpu], ids=str)
 
 
 def _find(name):

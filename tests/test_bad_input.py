@@ -205,3 +205,9 @@ def test_a_valid_call_does_not_excuse_a_similar_one(device):
     out.flags.writeable = False
     with pytest.raises(ValueError, match="out"):
         gs.matmul(A, B, bias=bias, out=out, device=device)
+
+
+@pytest.mark.parametrize("keyword", ["out_dtype", "device", "config"])
+def test_a_list_for_a_single_value_is_named(keyword):
+    with pytest.raises(TypeError, match=f"{keyword} is"):
+        gs.matmul(A, B, **{keyword: []})

@@ -70,3 +70,16 @@ def test_m_has_a_handful_of_classes(device):
 def test_validate_compiles_nothing(device):
     validated, multiplied = in_fresh_process(counts_around_validate, device.name)
     assert validated == 0 < multiplied
+
+
+def counts_around_a_checked_call(device):
+    a, b = operands(2, 40_000, 3, dtypes=("uint8", "uint8"))
+    plan = gs.Plan(a, b, device=device)
+    planned = loaded_count()
+    plan(a, b)
+    return planned, loaded_count()
+
+
+def test_a_plan_also_compiles_the_check_of_an_int32_result(device):
+    planned, called = in_fresh_process(counts_around_a_checked_call, device.name)
+    assert planned == called

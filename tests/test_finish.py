@@ -5,6 +5,7 @@ import pytest
 from support import assert_same_bits, check, check_finish, operands, random_bias, requantize_for
 
 import gemmsmith as gs
+from gemmsmith import reference
 
 STAGES = {
     "int32": {"bias": random_bias(21), "out_dtype": "int32"},
@@ -63,3 +64,13 @@ def test_a_bias_does_not_wrap_the_accumulator(device, dtype):
     acc, bias = np.array([bounds.max, bounds.min], dtype), np.int32([2**31 - 1, -(2**31)])
     check_finish(acc, device, bias=bias)
     check_finish(acc, device, bias=bias, requantize=gs.Requantize(bounds.max / 50, 0, "int8", "litert-fc"))
+
+
+@pytest.mark.parametrize("rounding", ["litert-bmm", "litert-fc", "litert-fc-reference"])
+def test_two_scales_give_the_bits_that_their_float32_product_cannot(device, rounding):
+    acc, zero = np.arange(200_000, dtype=np.int32)[None], np.zeros((1, 200_000), np.int8)
+    requantize = gs.Requantize(0.7, 0, "uint8", rounding)
+    a, b = gs.Quantized(zero[:, :1], 0.0123), gs.Quantized(zero, 0.0457)
+    expected = reference.matmul(a, b, bias=acc, requantize=requantize)
+    acc = gs.to_device(acc, device)
+    assert_same_bits(gs.finish(acc, scale=a.scale, b_scale=b.scale, requantize=requantize), expected)

@@ -49,6 +49,11 @@ def test_cpu_extra_memory_is_within_the_operands_and_16_mb(shapes):
     assert in_fresh_process(extra_bytes, *shapes) <= sum(map(np.prod, shapes)) + SLACK
 
 
+def test_many_threads_stay_within_the_bound(monkeypatch):
+    monkeypatch.setenv("GEMMSMITH_NUM_THREADS", "32")
+    assert in_fresh_process(extra_bytes, (2048, 1024), (1024, 1024)) <= SLACK
+
+
 @pytest.mark.parametrize("view", VIEWS)
 def test_cpu_reads_weights_in_place(view):
     assert in_fresh_process(extra_bytes, (1, 8192), (8192, 8192), view) <= SLACK

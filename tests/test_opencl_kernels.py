@@ -73,19 +73,12 @@ def test_blocks_at_ragged_edges(opencl_device, config, layout):
         check(a, b, opencl_device, bias=random_bias(n), requantize=requantize_for(k), config=config)
 
 
-@pytest.mark.parametrize(
-    ("config", "layout"), [(SMALL, "NN"), (SMALL, "TT"), (TILES[1], "NT"), (TILES[1], "TN")], ids=str
-)
-def test_tiles_at_ragged_edges(opencl_device, config, layout):
-    check_tile_edges(opencl_device, config, layout)
-
-
 @every_layout
-@pytest.mark.parametrize("config", GPU_TILES, ids=repr)
-def test_large_tiles_at_ragged_edges(gpu, config, layout):
-    if config.stages * config.stage_bytes > gpu.gpu.local_bytes:
-        pytest.skip("too large for this GPU")
-    check_tile_edges(gpu, config, layout)
+@pytest.mark.parametrize("half", [0, 1])
+def test_tiles_at_ragged_edges(opencl_device, half, layout):
+    fitting = [x for x in GPU_TILES if x.stages * x.stage_bytes <= opencl_device.gpu.local_bytes]
+    for config in (TILES + (fitting if opencl_device.is_gpu else []))[half::2]:
+        check_tile_edges(opencl_device, config, layout)
 
 
 @every_pairing

@@ -102,3 +102,11 @@ def test_a_bias_on_the_device_is_not_assumed_small(device):
         gs.matmul(a, b, bias=bias)
     check(a, b, device, bias=bias, out_dtype="float32")
     check(a, b, device, bias=bias, requantize=gs.Requantize(2.0**25, 0, "int8"))
+
+
+def test_data_that_changes_its_dtype_in_place_is_refused():
+    data = np.full((1, 40_000), -1, np.int8)
+    a = gs.Quantized(data, 1.0)
+    data.dtype = np.uint8
+    with pytest.raises(ValueError, match="has become uint8"):
+        gs.matmul(a, np.full((40_000, 1), 255, np.uint8), out_dtype="int64")

@@ -1,5 +1,6 @@
 """A plan holds decisions, never data."""
 
+import copy
 import gc
 import weakref
 
@@ -145,3 +146,10 @@ def test_planning_and_validating_write_nothing(device, prepare):
     out = np.full((19, 21), 99, np.int32)
     prepare(*operands(19, 37, 21), out=out, device=device)
     assert np.all(out == 99)
+
+
+def test_a_copied_plan_still_suits_its_packed_weights(device):
+    a, b = operands(4, 5, 6)
+    packed = gs.pack_rhs(b, device=device)
+    plan = copy.deepcopy(gs.Plan(a, packed, device=device))
+    assert_same_bits(plan(a, copy.copy(packed)), reference.matmul(a, b))

@@ -1,6 +1,7 @@
 """The caller's own PyOpenCL arrays: their queue, their views, and parameters that stay on the device."""
 
 import functools
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -195,3 +196,56 @@ def test_device_parameters_are_not_converted(upload):
         gs.Quantized(data, upload(np.ones((4, 1), np.float64)))
     with pytest.raises(TypeError, match="bias"):
         gs.matmul(data, data.T, bias=upload(np.zeros(4, np.int64)))
+
+
+def test_numpy_integers_in_a_shape_do_not_wrap_the_bound(opencl_device):
+    queue, k = opencl_device.place, np.int32(40_001)
+    a, b = (cl_array.empty(queue, shape, np.uint8) for shape in ((1, k), (k, 1)))
+    for x in a, b:
+        x.set(np.full(x.shape, 255, np.uint8))
+    assert gs.matmul(a, b, out_dtype="int64").get().item() == 255 * 255 * 40_001
+
+
+def test_a_read_only_buffer_is_refused_as_out(opencl_device):
+    queue = opencl_device.place
+    out = cl_array.Array(queue, (2, 2), np.int32, data=cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, 16))
+    with pytest.raises(ValueError, match="read-only"):
+        gs.matmul(*on_device(opencl_device, *operands(2, 3, 2)), out=out)
+
+
+def test_an_unordered_queue_keeps_a_dropped_result_for_those_who_read_it(opencl_device):
+    context = opencl_device.place.context
+    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
+    a, b = operands(16, 16, 16)
+    result, copy = gs.matmul(*on_device(queue, a, b)), cl_array.empty(queue, (16, 16), np.int32)
+    queue.finish()
+    gate = cl.UserEvent(context)
+    copy.add_event(cl.enqueue_copy(queue, copy.data, result.data, byte_count=copy.nbytes, wait_for=[gate]))
+    del result
+    opener = threading.Timer(0.2, gate.set_status, [cl.command_execution_status.COMPLETE])
+    opener.start()
+    gs.to_device(np.zeros((16, 16), np.int32), queue)
+    opener.join()
+    assert_same_bits(copy, reference.matmul(a, b))
+
+
+def test_packed_weights_show_only_copies_of_device_parameters(opencl_device):
+    a, b = operands(3, 4, 5)
+    scale = np.full(5, 0.5, np.float32)
+    packed = gs.pack_rhs(gs.Quantized(*on_device(opencl_device, b, scale), per="column"))
+    packed.scale.set(np.full((1, 5), 9, np.float32))
+    assert_same_bits(gs.matmul(a, packed), reference.matmul(a, gs.Quantized(b, 0.5)))
+
+
+def test_weights_packed_for_another_queue_say_so(opencl_device):
+    a, b = operands(3, 4, 5)
+    with pytest.raises(ValueError, match=r"device=a\.queue"):
+        gs.matmul(gs.to_device(a, cl.CommandQueue(opencl_device.place.context)), gs.pack_rhs(b, device=opencl_device))
+
+
+def test_idle_memory_can_be_given_back(opencl_device):
+    device = gs.device(cl.CommandQueue(opencl_device.place.context))
+    gs.matmul(*operands(64, 8, 64), device=device)
+    assert device._memory._pool.held_blocks > 0
+    device.release_memory()
+    assert device._memory._pool.held_blocks == 0

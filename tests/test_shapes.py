@@ -137,3 +137,10 @@ def test_memory_mapped_arrays(device, tmp_path):
         np.save(tmp_path / name, array)
     a, b = (np.load(tmp_path / name, mmap_mode="r") for name in ("a.npy", "b.npy"))
     check(a, b, device, out=np.memmap(tmp_path / "out", np.int32, "w+", shape=(19, 21)))
+
+
+def test_the_highest_rank_that_numpy_has(device):
+    a, b = operands(2, 3, 4, batch=(2,))
+    result = gs.matmul(a.reshape(2, *[1] * 61, 2, 3), b, device=device)
+    assert result.shape == (2, *[1] * 60, 2, 2, 4)
+    assert (result.reshape(2, 2, 2, 4) == a[:, None].astype(int) @ b).all()

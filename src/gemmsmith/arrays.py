@@ -39,6 +39,9 @@ class Kind:
     def transposed(self, array: Array) -> Array:
         return array.mT
 
+    def is_writable(self, native: Native) -> bool:
+        return bool(native.flags.writeable)
+
     def note_write(self, array: Array) -> None:
         """Tell the library that a kernel has changed `array`."""
 
@@ -55,9 +58,9 @@ class _Torch(Kind):
             array = array.detach()
         if not array.is_cpu:
             raise DeviceError(f"{argument} is on {array.device}, which has no backend; pass {argument}.cpu()")
-        if array.dtype is torch.bfloat16:
-            return array.view(torch.int16).numpy().view(BFLOAT16)
         try:
+            if array.dtype is torch.bfloat16:
+                return array.view(torch.int16).numpy().view(BFLOAT16)
             return array.numpy()
         except (TypeError, RuntimeError) as error:
             raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
@@ -84,6 +87,9 @@ class _PyOpenCL(Kind):
             raise ValueError(f"{argument} starts between two {array.dtype}s, where a device cannot; copy it")
         return array, (array.shape, array.strides, array.dtype, self, array.queue)
 
+    def is_writable(self, native: Native) -> bool:
+        return not getattr(native.base_data, "flags", 0) & sys.modules["pyopencl"].mem_flags.READ_ONLY
+
     def transposed(self, array: Array) -> Array:
         *batch, rows, columns = range(array.ndim)
         return array.transpose((*batch, columns, rows))
@@ -100,6 +106,8 @@ class _DLPack(Kind):
             raise TypeError(f"{argument} cannot be read through DLPack as a host array: {error}") from None
 
     def export(self, native: Native) -> Array:
+        if native.dtype == BFLOAT16:
+            raise TypeError("NumPy cannot hand a bfloat16 result back through DLPack; use another out_dtype")
         return self.from_dlpack(native)
 
     def transposed(self, array: Array) -> Array:

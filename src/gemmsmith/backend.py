@@ -36,6 +36,16 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<{self.name}: {self.description}>"
 
+    def __deepcopy__(self, memo: object) -> Device:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(f"a device belongs to its process; store its name, {self.name!r}")
+
+    @abstractmethod
+    def release_memory(self) -> None:
+        """Give back memory that is being kept for later results."""
+
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for all queued work."""

@@ -1,5 +1,6 @@
 """The element types that gemmsmith knows."""
 
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -33,10 +34,12 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 def as_dtype(given: object, argument: str, allowed: tuple[DType, ...]) -> DType:
     """Read a dtype given as a string or as an array library's own object."""
-    is_numpy_type = isinstance(given, type) and issubclass(given, np.generic)
-    # Other libraries' dtypes print as "torch.int8" or carry NumPy's in `.dtype`.
-    name = str(np.dtype(given) if is_numpy_type else getattr(given, "dtype", given))  # type: ignore[call-overload]
+    # Other libraries' dtypes print as "torch.int8", or carry NumPy's in `.dtype`.
+    name = str(getattr(given, "dtype", given)).rpartition(".")[2]
+    if isinstance(given, str | type):
+        with suppress(TypeError):
+            name = str(np.dtype(given))
     for dtype in allowed:
-        if name.rpartition(".")[2] == dtype.name:
+        if name == dtype.name:
             return dtype
     raise TypeError(f"{argument} is {name}; use one of {', '.join(dtype.name for dtype in allowed)}")

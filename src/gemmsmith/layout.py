@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmsmith.arrays import Kind
+from gemmsmith.arrays import Kind, Signature
 from gemmsmith.dtypes import DType
 
 
@@ -19,6 +19,12 @@ class Layout(NamedTuple):
     dtype: DType
     kind: Kind
     place: object
+
+    @staticmethod
+    def of(signature: Signature) -> Layout:
+        """PyOpenCL keeps the NumPy integers that it is given as sizes, and arithmetic on those would wrap."""
+        shape, strides, dtype, kind, place = signature
+        return Layout(tuple(map(int, shape)), tuple(map(int, strides)), dtype, kind, place)
 
     @property
     def element(self) -> DType:

@@ -26,13 +26,14 @@ class Spec:
 
     layouts: dict[str, Layout]
     nonzero: bool
+    data_dtype: DType | None  # of the data that a scale and a zero point were checked for
     has_host_arrays: bool  # other than scalars
 
 
 @lru_cache(maxsize=4096)
-def _spec(names: tuple[str, ...], signatures: tuple[Signature, ...], nonzero: bool) -> Spec:
-    layouts = {name: Layout(*each) for name, each in zip(names, signatures, strict=True)}
-    return Spec(layouts, nonzero, any(each.shape and each.place is None for each in layouts.values()))
+def _spec(names: tuple[str, ...], signatures: tuple[Signature, ...], nonzero: bool, data_dtype: DType | None) -> Spec:
+    layouts = {name: Layout.of(each) for name, each in zip(names, signatures, strict=True)}
+    return Spec(layouts, nonzero, data_dtype, any(each.shape and each.place is None for each in layouts.values()))
 
 
 class Parameters:
@@ -49,14 +50,16 @@ class Parameters:
         self._uploads: dict[Device, tuple[Native, ...]] = {}
 
     @staticmethod
-    def of(arrays: dict[str, Native], reach: int = 0, nonzero: bool = False) -> Parameters:
+    def of(
+        arrays: dict[str, Native], reach: int = 0, nonzero: bool = False, data_dtype: DType | None = None
+    ) -> Parameters:
         signatures = tuple([inspect(array, name)[1] for name, array in arrays.items()])
-        return Parameters(tuple(arrays.values()), _spec(tuple(arrays), signatures, nonzero), reach)
+        return Parameters(tuple(arrays.values()), _spec(tuple(arrays), signatures, nonzero, data_dtype), reach)
 
     def mapped(self, change: Callable[[Native], Native]) -> Parameters:
         """The same values in other arrays."""
         arrays = dict(zip(self.spec.layouts, map(change, self.arrays), strict=True))
-        return Parameters.of(arrays, self.reach, self.spec.nonzero)
+        return Parameters.of(arrays, self.reach, self.spec.nonzero, self.spec.data_dtype)
 
     def on(self, device: Device) -> tuple[Native, ...]:
         """The arrays as a launch takes them. Host scalars go by value."""
@@ -70,7 +73,7 @@ class Parameters:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = dict(zip(self.spec.layouts, self.arrays, strict=True))
-        return Parameters.of, (arrays, self.reach, self.spec.nonzero)
+        return Parameters.of, (arrays, self.reach, self.spec.nonzero, self.spec.data_dtype)
 
 
 NO_PARAMETERS = Parameters.of({})
@@ -78,8 +81,12 @@ NO_PARAMETERS = Parameters.of({})
 
 def _read(given: Array, argument: str) -> tuple[Native, Signature]:
     """Unlike operands, parameters may be Python numbers and lists of them."""
-    kind = find_kind(given)
-    return kind.inspect(given, argument) if kind else inspect(np.asarray(given), argument)
+    if kind := find_kind(given):
+        return kind.inspect(given, argument)
+    try:
+        return inspect(np.asarray(given), argument)
+    except (ValueError, RuntimeError) as error:
+        raise ValueError(f"{argument} cannot be made into an array ({error}); pass one") from None
 
 
 def _is_float(dtype: DType) -> bool:
@@ -152,10 +159,10 @@ def _convert_bias(values: np.ndarray) -> Parameters:
 
 @lru_cache(maxsize=1024)
 def _device_bias(signature: Signature) -> tuple[Spec, int]:
-    dtype = Layout(*signature).dtype
+    dtype = Layout.of(signature).dtype
     if dtype != INT32 and dtype not in FLOATS:
         raise TypeError(f"bias is {dtype} on a device; convert it to int32 or float32")
-    return _spec(("bias",), (signature,), False), -limits(INT32)[0] if dtype == INT32 else 0
+    return _spec(("bias",), (signature,), False, None), -limits(INT32)[0] if dtype == INT32 else 0
 
 
 # Checking a host bias and uploading it can cost more than the product, and comparing it with the last one

@@ -8,7 +8,7 @@ from gemmsmith.activations import Activation
 from gemmsmith.api.quantized import Quantized, Requantize, assemble
 from gemmsmith.api.results import ResultKeywords, read_keywords
 from gemmsmith.api.sites import locate, read, to_host
-from gemmsmith.api.sweeps import Inputs, computed_like, maxima
+from gemmsmith.api.sweeps import Inputs, computed_like, copy_into, maxima
 from gemmsmith.arrays import Array
 from gemmsmith.backend import Device, Native
 from gemmsmith.dtypes import ACCUMULATORS, FLOAT32, INT32, INT64, DType
@@ -22,37 +22,49 @@ def finish(
     acc: Array,
     *,
     scale: Array = 1.0,
+    b_scale: Array = 1.0,
     bias: Array = None,
     activation: str | Activation | None = None,
     out_dtype: object = None,
     requantize: Requantize | None = None,
 ) -> Array | Quantized:
-    """What `matmul` does after the product. `scale` stands for `sa * sb`, and broadcasts as the bias does."""
+    """What `matmul` does after the product.
+
+    `scale * b_scale` stands for `sa * sb`, and each broadcasts as the bias does. The `litert-*` roundings do not
+    round that product to float32, so they give `matmul`'s bits only from the two factors.
+    """
     native, layout = read(acc, "acc")
     if layout.element not in ACCUMULATORS:
         raise TypeError(f"acc is {layout.dtype}; convert it to int32 or int64")
     fields, *others = read_keywords(bias, activation, out_dtype, requantize)
     keywords = ResultKeywords(*fields)
     dtype = keywords.checked_dtype(layout.shape, FLOAT32)
-    scale = read_scale(scale, "scale")
-    if not broadcasts(scale.shape, layout.shape):
-        raise ValueError(f"scale has shape {scale.shape}, which does not broadcast to acc's {layout.shape}")
-    if dtype in ACCUMULATORS and not (isinstance(scale, np.ndarray) and (scale == 1).all()):
-        raise ValueError(f"an {dtype} result cannot take a scale; leave it out, or ask for a float result")
+    scales = {"scale": read_scale(scale, "scale"), "b_scale": read_scale(b_scale, "b_scale")}
+    for name, given in scales.items():
+        if not broadcasts(given.shape, layout.shape):
+            raise ValueError(f"{name} has shape {given.shape}, which does not broadcast to acc's {layout.shape}")
+        if dtype in ACCUMULATORS and not (isinstance(given, np.ndarray) and (given == 1).all()):
+            raise ValueError(f"an {dtype} result cannot take a {name}; leave it out, or ask for a float result")
 
-    scaling = Parameters.of({"a_scale": scale})
+    scaling = Parameters.of(scales)
     layouts = scaling.spec.layouts | keywords.layouts
     site = locate(None, {"acc": layout}, layouts)
     arrays = (array for each in (scaling, *others) for array in each.on(site.device))
     inputs = {"acc": site.fetch(native, layout), **dict(zip(layouts, arrays, strict=True))}
     if dtype in ACCUMULATORS and ("bias" in inputs or dtype.itemsize < layout.dtype.itemsize):
-        check_fit(site.device, layout.shape, inputs, dtype)
+        _check_fit(site.device, layout.shape, inputs, dtype)
     epilogue = keywords.epilogue(layout.element, INT64, dtype)
     result = site.kind.export(computed_like(site, layout, dtype, inputs, _finished, epilogue))
     return result if requantize is None else assemble(result, requantize.parameters)
 
 
-def check_fit(device: Device, shape: tuple[int, ...], inputs: dict[str, Native], dtype: DType) -> None:
+def narrow(device: Device, wide: Native, target: Native) -> Native:
+    """Copy integers to a narrower array, or raise and leave it as it was."""
+    _check_fit(device, wide.shape, {"acc": wide}, target.dtype)
+    return copy_into(device, target, wide)
+
+
+def _check_fit(device: Device, shape: tuple[int, ...], inputs: dict[str, Native], dtype: DType) -> None:
     """Raise unless each `acc + bias` fits in `dtype`. This waits for the device."""
     (flag,) = maxima(device, shape, (), 1, inputs, _overflows, dtype)
     if not device.download(flag):
@@ -69,7 +81,7 @@ def _overflows(inputs: Inputs, dtype: DType) -> tuple[Value, ...]:
 
 
 def _finished(inputs: Inputs, epilogue: Epilogue) -> tuple[Value, ...]:
-    parameters = {**inputs, "b_scale": constant(1, FLOAT32)}
+    parameters = {**inputs, "a_scale": inputs["scale"]}
     acc = parameters.pop("acc")
     if acc.dtype == INT64 and "bias" in parameters and parameters["bias"].dtype == INT32:
         acc = saturating_sum(acc, parameters.pop("bias"))

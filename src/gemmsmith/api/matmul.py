@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from gemmsmith.api.route import Route, find_route
 from gemmsmith.arrays import Array, inspect
 from gemmsmith.backend import Native
 from gemmsmith.parameters import Parameters
+
+_NUMBERS = (float, int, np.number)
 
 
 def _bind(
@@ -39,10 +42,16 @@ def _bind(
         if isinstance(out, Quantized | np.generic):
             raise TypeError(f"out is a {type(out).__name__}; pass an array, such as a Quantized's .data")
         out, out_signature = inspect(out, "out")
-        if isinstance(out, np.ndarray) and not out.flags.writeable:
+        if not out_signature[3].is_writable(out):
             raise ValueError("out is read-only; pass a writable array")
-    route = find_route(a_fields, b_fields, fields, out_signature, device, config)
-    if alpha != 1.0 or beta != 1.0:
+    try:
+        route = find_route(a_fields, b_fields, fields, out_signature, device, config)
+    except TypeError:
+        for name, given in {"out_dtype": out_dtype, "device": device, "config": config}.items():
+            if not isinstance(given, Hashable):
+                raise TypeError(f"{name} is {given!r}; pass a single name or record") from None
+        raise
+    if not (isinstance(alpha, _NUMBERS) and isinstance(beta, _NUMBERS) and alpha == beta == 1):
         raise ValueError(f"alpha is {alpha} and beta is {beta}, but 8-bit products take neither; use the scales")
     if accumulator is not None:
         raise ValueError(f"accumulator is {accumulator!r}, but 8-bit products always sum exactly; leave it out")

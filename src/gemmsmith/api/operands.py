@@ -9,7 +9,7 @@ import numpy as np
 
 from gemmsmith.api.quantized import Affine, Quantized, check_unchanged, read_parameters
 from gemmsmith.api.results import prefixed
-from gemmsmith.api.sites import locate
+from gemmsmith.api.sites import device_at, locate, read
 from gemmsmith.api.sweeps import copy_into
 from gemmsmith.arrays import NUMPY, Array, Signature, inspect
 from gemmsmith.backend import Device, Native
@@ -31,7 +31,7 @@ class Operand(NamedTuple):
 
     @property
     def layout(self) -> Layout:
-        return Layout(*self.signature)
+        return Layout.of(self.signature)
 
     def check(self, argument: str) -> None:
         layout = self.layout
@@ -41,11 +41,12 @@ class Operand(NamedTuple):
         if argument == "a" and self.packed_for is not None:
             raise TypeError("a was made by pack_rhs, which prepares only b; pass the unpacked array")
         depth_axis = -2 if argument == "b" and len(layout.shape) > 1 else -1
+        line = "" if len(layout.shape) == 1 else " or per row" if argument == "a" else " or per column"
         for name, parameter in self.spec.layouts.items():
             if parameter.shape and parameter.shape[depth_axis] != 1:
                 raise ValueError(
                     f"{argument}'s {name} has shape {parameter.shape}, so it varies along K, and cannot be taken "
-                    f"out of the sum; quantize {argument} per tensor or per {'row' if argument == 'a' else 'column'}"
+                    f"out of the sum; quantize {argument} per tensor{line}"
                 )
 
 
@@ -69,14 +70,28 @@ class PackedRhs(Affine):
     def device(self) -> Device | None:
         return self._operand.packed_for
 
+    def _shown(self, parameter: Native) -> Any:
+        return super()._shown(_snapshot(parameter))
+
     def __repr__(self) -> str:
         return f"<{self.dtype} weights of shape {self.shape}, packed for {self.device}>"
 
-    def __deepcopy__(self, memo: object) -> PackedRhs:
+    def __deepcopy__(self, memo: object = None) -> PackedRhs:
         return self  # it never changes
+
+    __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("packed weights suit only this device and version; store the weights and pack them again")
+
+
+def _snapshot(parameter: Native) -> Native:
+    """Host parameters are snapshots already."""
+    if isinstance(parameter, np.ndarray):
+        return parameter
+    layout = read(parameter, "parameter")[1]
+    device = device_at(layout.place)
+    return copy_into(device, device.empty(layout.shape, layout.dtype), parameter)
 
 
 def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[Any, ...]]:
@@ -119,9 +134,7 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
     access = Access("b", given.dtype, (*(batch_steps or (0,)), *steps[-2:]))
     packed = target.pack(site.fetch(data, given), batch or (1,), k, n, access)
 
-    parameters = parameters.mapped(
-        lambda x: x if isinstance(x, np.ndarray) else copy_into(target, target.empty(x.shape, x.dtype), x)
-    )
+    parameters = parameters.mapped(_snapshot)
     strides = [packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)]
     signature = given._replace(strides=(*strides, 0, 0)[:rank], place=target.place)
     return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

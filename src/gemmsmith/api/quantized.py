@@ -69,7 +69,7 @@ def affine_parameters(dtype: DType, scale: Native, zero_point: Native, least: in
     """The parameters of `dtype` data whose zero points lie in `[least, greatest]`."""
     low, high = limits(dtype)
     reach = max(greatest - low, high - least)
-    return Parameters.of({"scale": scale, "zero_point": zero_point}, reach, nonzero=bool(least or greatest))
+    return Parameters.of({"scale": scale, "zero_point": zero_point}, reach, bool(least or greatest), dtype)
 
 
 def read_parameters(shape: tuple[int, ...], dtype: DType, scale: Array, zero_point: Array, per: str) -> Parameters:
@@ -136,6 +136,7 @@ class Quantized(Affine):
     @property
     def mT(self) -> Quantized:
         """A view with rows and columns swapped, in the parameters too."""
+        check_unchanged(read(self._data, "data")[1], self._parameters.spec, "data")
         if len(self.shape) < 2:
             raise ValueError(f"data of shape {self.shape} has no two axes to swap")
         return assemble(transposed(self._data), self._parameters.mapped(lambda x: transposed(x) if x.shape else x))
@@ -150,14 +151,18 @@ class Quantized(Affine):
         return site.kind.export(computed_like(site, layout, FLOAT32, inputs, _dequantized))
 
     def __repr__(self) -> str:
-        return f"Quantized({self._data!r}, scale={self.scale!r}, zero_point={self.zero_point!r})"
+        layout = read(self._data, "data")[1]
+        scale, zero_point = (f"of shape {x.shape}" if x.shape else x for x in self._parameters.arrays)
+        return f"<Quantized {layout.dtype} of shape {layout.shape}, scale {scale}, zero point {zero_point}>"
 
 
 def check_unchanged(data: Layout, spec: Spec, argument: str) -> None:
-    """An array can be reshaped in place, and must then not be paired with its old parameters."""
+    """An array's shape and dtype can be changed in place, and it must then not meet its old parameters."""
     check_bytes(data.dtype, argument)
-    if not all(broadcasts(layout.shape, data.shape) for layout in spec.layouts.values()):
-        raise ValueError(f"{argument} now has shape {data.shape}, unlike its parameters; make a new Quantized")
+    shapes = [layout.shape for layout in spec.layouts.values() if layout.shape]
+    still_suit = all(len(shape) == len(data.shape) and broadcasts(shape, data.shape) for shape in shapes)
+    if data.dtype != spec.data_dtype or not still_suit:
+        raise ValueError(f"{argument} has become {data.dtype} of shape {data.shape}; make a new Quantized")
 
 
 def assemble(data: Array, parameters: Parameters) -> Quantized:
@@ -185,6 +190,7 @@ class Requantize:
         zero_point, least, greatest = read_zero_point(self.zero_point, "Requantize's zero_point", dtype)
         for name, value in ("scale", scale), ("zero_point", zero_point):
             if value.shape or not isinstance(value, np.ndarray):
-                raise ValueError(f"Requantize's {name} is an array of shape {value.shape}; pass a host scalar")
+                found = f"an array of shape {value.shape}" if value.shape else "on a device"
+                raise ValueError(f"Requantize's {name} is {found}; pass a host scalar")
         parameters = affine_parameters(dtype, scale, zero_point, least, greatest)
         vars(self).update(scale=float(scale), zero_point=least, dtype=dtype, parameters=parameters)

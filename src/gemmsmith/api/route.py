@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from gemmsmith.api.finish import check_fit
+from gemmsmith.api.finish import narrow
 from gemmsmith.api.operands import Operand
 from gemmsmith.api.results import ResultKeywords, prefixed
 from gemmsmith.api.sites import locate
@@ -16,7 +17,7 @@ from gemmsmith.api.sweeps import access, copy_into
 from gemmsmith.arrays import NUMPY, Signature
 from gemmsmith.backend import Launch, Native
 from gemmsmith.dtypes import FLOAT32, INT32, INT64, DType, limits
-from gemmsmith.layout import Layout
+from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.problem import Access, Product, merge_axes
 
 _INT32_MAX = limits(INT32)[1]
@@ -38,7 +39,8 @@ class Route:
         if out is not None:
             self._check_out(out)
         others = self.parameters | ({} if out is None else {"out": out})
-        self.site = site = locate(device, {"a": a.layout, "b": b.layout}, others, b.packed_for)
+        operands = {"a": a.layout} if b.packed_for else {"a": a.layout, "b": b.layout}
+        self.site = site = locate(device, operands, others, b.packed_for)
         self.device = site.device
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)
@@ -52,14 +54,14 @@ class Route:
         if depth != self.k:
             raise ValueError(
                 f"a has shape {a} and b has shape {b}: a's {self.k} columns do not match b's {depth} rows; "
-                "pass b.mT for weights that are stored as (N, K)"
+                "b must be (K, N), so one of them may need transposing"
             )
-        try:
-            self.batch = np.broadcast_shapes(a[:-2], b[:-2])
-        except ValueError:
+        pairs = list(zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1))
+        self.batch = tuple(y if x == 1 else x for x, y in reversed(pairs))
+        if not broadcasts(b[:-2], self.batch):
             raise ValueError(
                 f"a has shape {a} and b has shape {b}: their batch axes do not broadcast; make each equal, or 1"
-            ) from None
+            )
         self.has_rows, self.has_columns = len(a) > 1, len(b) > 1
         self.shape = self.batch + (self.m,) * self.has_rows + (self.n,) * self.has_columns
 
@@ -110,6 +112,8 @@ class Route:
         if key not in self._launches:
             is_empty = 0 in self.shape
             self._launches[key] = len if is_empty else self.device.product(self._problem(*key), self.config)
+            if needs_check:  # so that a plan has compiled these too
+                narrow(self.device, self.device.upload(np.zeros(2, INT64)), self.device.empty((2,), INT32))
         return self._launches[key], needs_check
 
     def run(self, arrays: tuple[Native, ...], term_reach: int, bias_reach: int, out: Native | None) -> Native:
@@ -123,8 +127,7 @@ class Route:
         if needs_check:
             wide = device.empty(self.shape, INT64)
             launch((wide, *arrays))
-            check_fit(device, self.shape, {"acc": wide}, INT32)
-            return copy_into(device, out if self.writes_out else device.empty(self.shape, INT32), wide)
+            return narrow(device, wide, out if self.writes_out else device.empty(self.shape, INT32))
         result = out if into_out else device.empty(self.shape, self.dtype)
         launch((result, *arrays))
         return copy_into(device, out, result) if self.writes_out and not into_out else result
@@ -150,5 +153,5 @@ def _fold(batch: tuple[int, ...], m: int, accesses: list[Access]) -> tuple[tuple
 def find_route(
     a: tuple[Any, ...], b: tuple[Any, ...], keywords: tuple[Any, ...], out: Signature | None, device: Any, config: Any
 ) -> Route:
-    layout = None if out is None else Layout(*out)
+    layout = None if out is None else Layout.of(out)
     return Route(Operand(*a), Operand(*b), ResultKeywords(*keywords), layout, device, config)

@@ -50,6 +50,8 @@ def find_device(given: object) -> Device:
         return given
     if type(given).__name__ == "CommandQueue":
         return device_at(given)
+    if type(given).__name__ == "device":  # PyTorch's
+        given = str(given)
     if not isinstance(given, str):
         raise TypeError(f"device is {given!r}; pass a name, an entry of gs.devices() or a PyOpenCL queue")
     if given == "cpu":
@@ -109,6 +111,8 @@ def locate(
                 raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
             raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
     if packed is not None and packed is not device:
+        if packed.name == device.name:
+            raise ValueError(f"b was packed for another queue of {device}; pack it with device=a.queue")
         raise ValueError(f"b was packed for {packed}, but the call runs on {device}; pack it for that device")
     if given is None and packed is None:
         for name, layout in operands.items():
@@ -122,7 +126,7 @@ def locate(
 
 def read(array: Array, argument: str) -> tuple[Native, Layout]:
     native, signature = inspect(array, argument)
-    return native, Layout(*signature)
+    return native, Layout.of(signature)
 
 
 def to_host(array: Array) -> np.ndarray:

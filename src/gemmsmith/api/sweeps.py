@@ -35,9 +35,9 @@ def _prepare(
     settings: tuple[Hashable, ...],
     reduces: bool,
 ) -> Launch:
-    count = len(signatures) - len(names)
+    shape, count = tuple(map(int, shape)), len(signatures) - len(names)
     names = (*(f"out{index}" for index in range(count)), *names)
-    accesses = [access(name, Layout(*x), len(shape)) for name, x in zip(names, signatures, strict=True)]
+    accesses = [access(name, Layout.of(x), len(shape)) for name, x in zip(names, signatures, strict=True)]
     leader = accesses[count if reduces else 0]
     order = sorted(range(len(shape)), key=lambda axis: -abs(leader.strides[axis]))
     sizes, strides = merge_axes(

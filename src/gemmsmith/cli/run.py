@@ -65,6 +65,8 @@ def run(
         raise ValueError("--out-zero-point, --rounding and an 8-bit --out-dtype need --out-scale")
     else:
         plain_dtype = out_dtype or ("int32" if a_scale is None and b_scale is None else "float32")
+        if plain_dtype.startswith("int") and (activation not in (None, "identity") or clamp is not None):
+            raise ValueError("an activation needs a real result; add a scale, --out-scale or a float --out-dtype")
 
     result = gs.matmul(
         left,
@@ -95,4 +97,5 @@ def _number_or_array(text: str) -> float | np.ndarray:
     for number in (int, float):
         with suppress(ValueError):
             return number(text)
-    return npy.load(Path(text))
+    values = npy.load(Path(text))
+    return values.reshape(()) if values.shape == (1,) else values  # as models often store a scalar

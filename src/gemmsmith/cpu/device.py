@@ -30,6 +30,9 @@ class CpuDevice(Device):
         dot = f"{8 * self.target.vector_bytes}-bit dot products of {'bytes' if self.target.dot.ways == 4 else 'int16'}"
         self.description = f"{self.target.cpu}, {thread_count()} threads, {dot}"
 
+    def release_memory(self) -> None:
+        """Results come from NumPy, so none is kept."""
+
     def synchronize(self) -> None:
         """Calls on the CPU have finished when they return."""
 

@@ -46,6 +46,9 @@ class OpenClDevice(Device):
     def place(self) -> object:  # type: ignore[override]
         return self._memory.queue
 
+    def release_memory(self) -> None:
+        self._memory.release()
+
     def synchronize(self) -> None:
         with driver_errors():
             self._memory.queue.finish()

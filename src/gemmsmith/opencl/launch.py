@@ -33,8 +33,6 @@ class Enqueuer:
         self._outputs = run.arrays[: source.outputs]
         self._pack = struct.Struct(source.call_format).pack
         self._sizes = struct.pack(f"{len(run.sizes)}q", *run.sizes)
-        # Pooled memory is reused as soon as it is dropped, which is safe only if commands run in order.
-        self._is_unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
     def __call__(self, arrays: Sequence[Native]) -> None:
         buffers, call, waits = [], [], []
@@ -48,11 +46,7 @@ class Enqueuer:
         try:
             with self._lock:
                 self._kernel.set_args(*buffers, self._pack(*call), self._sizes)
-                if self._is_unordered:
-                    cl.enqueue_barrier(self._queue)
                 done = cl.enqueue_nd_range_kernel(self._queue, self._kernel, self._grid, self._group, None, waits)
-                if self._is_unordered:
-                    cl.enqueue_barrier(self._queue)
         except cl.Error as error:
             raise translated(error) from error
         for index in self._outputs:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import numpy as np
 import pyopencl as cl
@@ -15,20 +16,34 @@ from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.opencl.programs import driver_errors, translated
 
+_MOST_POOLED_UPLOAD = 16 << 20  # copying more takes longer than allocating does
+
 
 class Memory:
     """Arrays come from a pool, since a driver can take longer to allocate a result than to compute it."""
+
+    _instances: ClassVar[WeakSet[Memory]] = WeakSet()
 
     def __init__(self, queue: cl.CommandQueue):
         self.queue = queue
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
         self._most_idle_bytes = queue.device.global_mem_size // 8
         self._template = lru_cache(maxsize=1024)(self._new_template)
+        # Memory is reused as soon as it is dropped, which is safe only if commands run in order.
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            self._pool.stop_holding()
+        # Cached plans outlive the caller's interest in a queue. A new one is the sign that others may be done.
+        for other in list(self._instances):
+            other.release()
+        self._instances.add(self)
+
+    def release(self) -> None:
+        self._pool.free_held()
 
     def allocate(self, size: int) -> Any:
         pool = self._pool
         if pool.managed_bytes - pool.active_bytes > self._most_idle_bytes:
-            pool.free_held()
+            self.release()
         return pool.allocate(size)
 
     def _new_template(self, shape: tuple[int, ...], dtype: DType) -> Native:
@@ -42,9 +57,10 @@ class Memory:
             raise translated(error) from error
 
     def upload(self, host: np.ndarray) -> Native:
+        allocator = self.allocate if host.nbytes <= _MOST_POOLED_UPLOAD else None
         with driver_errors():
             array: Native = cl_array.Array(
-                self.queue, host.shape, host.dtype, strides=host.strides, allocator=self.allocate
+                self.queue, host.shape, host.dtype, strides=host.strides, allocator=allocator
             )
             if host.size:
                 cl.enqueue_copy(self.queue, array.base_data, host.ravel("K").view(UINT8))
@@ -54,17 +70,20 @@ class Memory:
         if not array.size:
             return np.empty(array.shape, array.dtype)
         low, high = _span(array)
-        memory = np.empty(high - low, UINT8)
+        if hasattr(array.base_data, "svm_ptr"):  # PyOpenCL copies shared memory only from its start
+            low = -int(array.offset)
+        memory, start = np.empty(high - low, UINT8), int(array.offset) + low
         with driver_errors():
-            cl_array.Array(
-                self.queue, memory.shape, UINT8, data=array.base_data, offset=array.offset + low, events=array.events
-            ).get(ary=memory)
+            span = cl_array.Array(
+                self.queue, memory.shape, UINT8, data=array.base_data, offset=start, events=array.events
+            )
+            span.get(ary=memory)
         return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
 
 
 def _span(array: Native) -> tuple[int, int]:
     """The bytes that an array covers, counted from its first element."""
-    reaches = [stride * (size - 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    reaches = [int(stride) * (int(size) - 1) for size, stride in zip(array.shape, array.strides, strict=True)]
     return sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + array.dtype.itemsize
 
 
@@ -92,7 +111,7 @@ def may_overlap(out: Native, arrays: tuple[Native, ...]) -> bool:
             other_space, other_start = _origin(array.base_data)
             if other_space == space:
                 (low, high), (other_low, other_high) = _span(out), _span(array)
-                distance = other_start + array.offset - start - out.offset
+                distance = other_start + int(array.offset) - start - int(out.offset)
                 if other_low + distance < high and low < other_high + distance:
                     return True
     return False
