@@ -104,6 +104,7 @@ def test_a_bias_on_the_device_is_not_assumed_small(device):
     check(a, b, device, bias=bias, requantize=gs.Requantize(2.0**25, 0, "int8"))
 
 
+@pytest.mark.filterwarnings("ignore:Setting the dtype:DeprecationWarning")
 def test_data_that_changes_its_dtype_in_place_is_refused():
     data = np.full((1, 40_000), -1, np.int8)
     a = gs.Quantized(data, 1.0)
