@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gemmsmith.backend import Native
-from gemmsmith.dtypes import BFLOAT16, INT16, DType
+from gemmsmith.dtypes import INT16, DType, bfloat16, is_bfloat16
 from gemmsmith.errors import DeviceError
 
 Array: TypeAlias = Any
@@ -60,14 +60,14 @@ class _Torch(Kind):
             raise DeviceError(f"{argument} is on {array.device}, which has no backend; pass {argument}.cpu()")
         try:
             if array.dtype is torch.bfloat16:
-                return array.view(torch.int16).numpy().view(BFLOAT16)
+                return array.view(torch.int16).numpy().view(bfloat16())
             return array.numpy()
         except (TypeError, RuntimeError) as error:
             raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
 
     def export(self, native: Native) -> Array:
         torch = sys.modules["torch"]
-        if native.dtype == BFLOAT16:
+        if is_bfloat16(native.dtype):
             return torch.from_numpy(native.view(INT16)).view(torch.bfloat16)
         return torch.from_numpy(native)
 
@@ -106,7 +106,7 @@ class _DLPack(Kind):
             raise TypeError(f"{argument} cannot be read through DLPack as a host array: {error}") from None
 
     def export(self, native: Native) -> Array:
-        if native.dtype == BFLOAT16:
+        if is_bfloat16(native.dtype):
             raise TypeError("NumPy cannot hand a bfloat16 result back through DLPack; use another out_dtype")
         return self.from_dlpack(native)
 

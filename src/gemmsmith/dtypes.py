@@ -1,9 +1,9 @@
 """The element types that gemmsmith knows."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -15,14 +15,28 @@ INT16: DType = np.dtype(np.int16)
 UINT16: DType = np.dtype(np.uint16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 BYTES = (INT8, UINT8)
 ACCUMULATORS = (INT32, INT64)
-FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
+FLOAT_NAMES = ("float32", "float16", "bfloat16")
+
+
+def bfloat16() -> DType:
+    import ml_dtypes  # on demand, because it takes several times as long to import as NumPy
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether kernels can load and store it as a real number."""
+    return dtype.type.__name__ in FLOAT_NAMES
 
 
 def limits(dtype: DType) -> tuple[int, int]:
@@ -32,14 +46,14 @@ def limits(dtype: DType) -> tuple[int, int]:
     return low, low + (1 << bits) - 1
 
 
-def as_dtype(given: object, argument: str, allowed: tuple[DType, ...]) -> DType:
+@lru_cache(maxsize=256)  # NumPy is slow to name a dtype
+def as_dtype(given: object, argument: str, allowed: tuple[DType | str, ...]) -> DType:
     """Read a dtype given as a string or as an array library's own object."""
     # Other libraries' dtypes print as "torch.int8", or carry NumPy's in `.dtype`.
     name = str(getattr(given, "dtype", given)).rpartition(".")[2]
     if isinstance(given, str | type):
         with suppress(TypeError):
             name = str(np.dtype(given))
-    for dtype in allowed:
-        if name == dtype.name:
-            return dtype
-    raise TypeError(f"{argument} is {name}; use one of {', '.join(dtype.name for dtype in allowed)}")
+    if name not in map(str, allowed):
+        raise TypeError(f"{argument} is {name}; use one of {', '.join(map(str, allowed))}")
+    return bfloat16() if name == "bfloat16" else np.dtype(name)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gemmsmith.arrays import NUMPY, Array, Signature, find_kind, inspect
 from gemmsmith.backend import Device, Native
-from gemmsmith.dtypes import FLOAT32, FLOATS, INT32, DType, limits
+from gemmsmith.dtypes import FLOAT32, INT32, DType, is_float, limits
 from gemmsmith.layout import Layout, laid_out
 
 MAX_ZERO_POINT = 1024
@@ -89,8 +89,8 @@ def _read(given: Array, argument: str) -> tuple[Native, Signature]:
         raise ValueError(f"{argument} cannot be made into an array ({error}); pass one") from None
 
 
-def _is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype in FLOATS
+def _is_real(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_float(dtype)
 
 
 def _snapshot(values: np.ndarray, dtype: DType) -> np.ndarray:
@@ -112,7 +112,7 @@ def read_scale(given: Array, argument: str) -> Native:
         if values.dtype != FLOAT32:
             raise TypeError(f"{argument} is {values.dtype} on a device; convert it to float32")
         return values
-    if not _is_float(values.dtype) and values.dtype.kind not in "iu":
+    if not _is_real(values.dtype) and values.dtype.kind not in "iu":
         raise TypeError(f"{argument} is {given!r}; pass real numbers")
     with np.errstate(over="ignore", under="ignore"):
         scale = _snapshot(values, FLOAT32)
@@ -142,7 +142,7 @@ def read_zero_point(given: Array, argument: str, dtype: DType) -> tuple[Native, 
 def _convert_bias(values: np.ndarray) -> Parameters:
     layout = Layout(values.shape, values.strides, values.dtype, NUMPY, None).without_repeats()
     values = laid_out(values, layout.densified())
-    if _is_float(values.dtype):
+    if _is_real(values.dtype):
         with np.errstate(over="ignore", under="ignore"):
             narrowed = values.astype(FLOAT32, copy=False)
         if narrowed is not values and (lost := np.isinf(narrowed) & np.isfinite(values)).any():
@@ -160,7 +160,7 @@ def _convert_bias(values: np.ndarray) -> Parameters:
 @lru_cache(maxsize=1024)
 def _device_bias(signature: Signature) -> tuple[Spec, int]:
     dtype = Layout.of(signature).dtype
-    if dtype != INT32 and dtype not in FLOATS:
+    if dtype != INT32 and not is_float(dtype):
         raise TypeError(f"bias is {dtype} on a device; convert it to int32 or float32")
     return _spec(("bias",), (signature,), False, None), -limits(INT32)[0] if dtype == INT32 else 0
 

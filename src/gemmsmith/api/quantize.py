@@ -7,7 +7,7 @@ from gemmsmith.api.sites import locate, read
 from gemmsmith.api.sweeps import Inputs, computed_like, maxima, sweep
 from gemmsmith.arrays import Array
 from gemmsmith.backend import Device, Native
-from gemmsmith.dtypes import BYTES, FLOAT32, FLOATS, INT32, DType, as_dtype, limits
+from gemmsmith.dtypes import BYTES, FLOAT32, INT32, DType, as_dtype, is_float, limits
 from gemmsmith.epilogue import quantizers
 from gemmsmith.epilogue.values import Value
 from gemmsmith.parameters import Parameters, read_zero_point
@@ -24,7 +24,7 @@ def quantize(
 ) -> Quantized:
     """Quantize floats with the given parameters, or else with ones that cover each tensor, row or column."""
     native, layout = read(x, "x")
-    if layout.element not in FLOATS:
+    if not is_float(layout.dtype):
         raise TypeError(f"x is {layout.dtype}; convert it to float32, float16 or bfloat16 first")
     dtype = as_dtype(dtype, "dtype", BYTES)
     if zero_point is not None and (symmetric or scale is None):

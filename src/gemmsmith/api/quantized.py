@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -78,6 +79,11 @@ def read_parameters(shape: tuple[int, ...], dtype: DType, scale: Array, zero_poi
     return affine_parameters(dtype, scale, _shaped(zero_point, "zero_point", shape, per), least, greatest)
 
 
+# Callers often wrap new data in the same scalars, and checking those costs as much as a small product.
+_read_scalar_parameters = lru_cache(maxsize=1024, typed=True)(read_parameters)
+_SCALARS = (float, int, np.number)
+
+
 def _dequantized(inputs: Inputs) -> tuple[Value, ...]:
     return (dequantize(inputs["data"], inputs["scale"], inputs["zero_point"]),)
 
@@ -127,7 +133,10 @@ class Quantized(Affine):
         shape, _, dtype, _, _ = inspect(data, "data")[1]
         check_bytes(dtype, "data")
         self._data = data
-        self._parameters = read_parameters(shape, dtype, scale, zero_point, per)
+        if per == "tensor" and isinstance(scale, _SCALARS) and isinstance(zero_point, _SCALARS):
+            self._parameters = _read_scalar_parameters((), dtype, scale, zero_point, per)
+        else:
+            self._parameters = read_parameters(shape, dtype, scale, zero_point, per)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gemmsmith import activations
 from gemmsmith.api.quantized import Requantize
 from gemmsmith.arrays import Array
-from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOATS, DType, as_dtype
+from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOAT_NAMES, DType, as_dtype, is_float
 from gemmsmith.epilogue.output import ActivationStage, Epilogue, clamp_stage
 from gemmsmith.epilogue.rounding import DEFAULT_ROUNDING
 from gemmsmith.layout import Layout, broadcasts
@@ -37,7 +37,7 @@ class ResultKeywords(NamedTuple):
 
     @property
     def has_float_bias(self) -> bool:
-        return any(layout.dtype in FLOATS for layout in self.bias.layouts.values())
+        return any(is_float(layout.dtype) for layout in self.bias.layouts.values())
 
     def checked_dtype(self, shape: tuple[int, ...], default: DType) -> DType:
         """The dtype of a result of `shape`, once the keywords are seen to agree with it and each other."""
@@ -48,7 +48,7 @@ class ResultKeywords(NamedTuple):
             )
         dtype = default if self.requantized_dtype is None else self.requantized_dtype
         if self.out_dtype is not None:
-            dtype = as_dtype(self.out_dtype, "out_dtype", (*ACCUMULATORS, *FLOATS, *BYTES))
+            dtype = as_dtype(self.out_dtype, "out_dtype", (*ACCUMULATORS, *FLOAT_NAMES, *BYTES))
         if self.requantized_dtype is None and dtype in BYTES:
             raise ValueError(f"out_dtype is {dtype}, which needs a scale; pass requantize=gs.Requantize(...)")
         if self.requantized_dtype is not None and dtype != self.requantized_dtype:

@@ -58,4 +58,6 @@ def choose(problem: Product, target: Target) -> Config:
     is_tiny = problem.k <= _tiny_depth(target) and problem.n <= target.lanes
     if is_tiny and problem.count > 1 and problem.a.column_stride in (0, 1):
         return Tiny()
-    return FewRows() if problem.m <= FEW_ROWS else Blocked()
+    # Read in place, such short columns of B would each leave most of a vector empty.
+    has_short_columns = problem.b.row_stride == 1 and problem.k < 32 and problem.n > target.lanes
+    return FewRows() if problem.m <= FEW_ROWS and not has_short_columns else Blocked()

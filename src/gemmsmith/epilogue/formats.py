@@ -5,7 +5,7 @@ The 16-bit floats are converted with integer operations, so that they need nothi
 
 import math
 
-from gemmsmith.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, INT64, UINT16, DType
+from gemmsmith.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT16, DType, is_bfloat16
 from gemmsmith.epilogue.values import Value, Varies, constant, maximum, minimum, named, select
 
 SIGN_BIT = -(1 << 31)
@@ -18,7 +18,7 @@ _HALF_DROPPED_BITS = 23 - 10
 
 def storage(dtype: DType) -> DType:
     """The type in which kernels load and store `dtype`."""
-    return UINT16 if dtype in (FLOAT16, BFLOAT16) else dtype
+    return UINT16 if dtype == FLOAT16 or is_bfloat16(dtype) else dtype
 
 
 def loaded(name: str, dtype: DType, varies: Varies) -> Value:
@@ -26,14 +26,14 @@ def loaded(name: str, dtype: DType, varies: Varies) -> Value:
     value = named(name, storage(dtype), varies)
     if dtype.itemsize >= 4:
         return value
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (value.to(INT32) << 16).bitcast(FLOAT32)
     return _from_half(value.to(INT32)) if dtype == FLOAT16 else value.to(INT32)
 
 
 def stored(value: Value, dtype: DType) -> Value:
     """A result in `storage(dtype)`. Floats round to nearest even; integers must fit."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = value.bitcast(INT32)
         value = select(value.equals(value), _drop_bits(bits, 16), 0x7FC0)
     elif dtype == FLOAT16:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from itertools import product
+from operator import add
 
 from gemmsmith.kernels.cpu import vectors
-from gemmsmith.kernels.cpu.code import I8, I32, I64, POINTER, Code, Variable, new_module, vector
+from gemmsmith.kernels.cpu.code import I8, I32, I64, POINTER, Code, Reg, Variable, new_module, vector
 from gemmsmith.kernels.cpu.target import Target
 
 # Tiles of up to this many rows use B faster than it arrives. For taller ones, asking ahead only costs slots.
 _WAITS_FOR_MEMORY = 4
 _PREFETCH_BYTES = 2048
+_BUSY_ACCUMULATORS = 8
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,9 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
     a, a_stride, panel, groups, tile = code.arguments
     lanes, a_stride = code.target.lanes, code.integer(tiles.a_stride or a_stride)
     lane_vector, vector_bytes = vector(I32, lanes), lanes * tiles.b_group_bytes
-    accumulators = [[Variable(code.constant(0, lane_vector)) for _ in range(count)] for _ in range(rows)]
-    with code.loop(0, groups) as group:
+
+    def add_group(accumulators: list[list[Variable]], group: Reg) -> None:
         places = [panel + (group * count + index) * vector_bytes for index in range(count)]
-        if rows <= _WAITS_FOR_MEMORY:
-            for place in places[:: max(64 // vector_bytes, 1)]:
-                vectors.prefetch(place + _PREFETCH_BYTES)
         if tiles.b_group_bytes == 4:
             columns = [place.load(lane_vector) for place in places]
         else:
@@ -67,6 +67,21 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
             repeated = (a + a_stride * row + group * 4).load(I32).splat(lanes)
             for acc, operand in zip(own, columns, strict=True):
                 acc.set(vectors.dot(acc.get(), repeated, tiles.a_signed, operand, tiles.b_signed))
-    for row, own in enumerate(accumulators):
-        for index, acc in enumerate(own):
-            (tile + 4 * (row * tiles.width + index * lanes)).store(acc.get())
+
+    # A small tile takes several groups at once, each into accumulators of its own, to hide their latency.
+    unroll = max(min(_BUSY_ACCUMULATORS // (rows * count), 4), 1)
+    zero = code.constant(0, lane_vector)
+    sets = [[[Variable(zero) for _ in range(count)] for _ in range(rows)] for _ in range(unroll)]
+    whole = groups - groups % unroll
+    with code.loop(0, whole, unroll) as group:
+        if rows <= _WAITS_FOR_MEMORY:
+            for line in range(0, unroll * count * vector_bytes, 64):
+                vectors.prefetch(panel + group * count * vector_bytes + (_PREFETCH_BYTES + line))
+        for offset, accumulators in enumerate(sets):
+            add_group(accumulators, group + offset)
+    if unroll > 1:
+        with code.loop(whole, groups) as group:
+            add_group(sets[0], group)
+    for row, index in product(range(rows), range(count)):
+        total = reduce(add, (accumulators[row][index].get() for accumulators in sets))
+        (tile + 4 * (row * tiles.width + index * lanes)).store(total)
