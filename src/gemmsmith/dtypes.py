@@ -27,7 +27,8 @@ FLOAT_NAMES = ("float32", "float16", "bfloat16")
 def bfloat16() -> DType:
     import ml_dtypes  # on demand, because it takes several times as long to import as NumPy
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: DType) -> bool:
