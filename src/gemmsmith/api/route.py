@@ -84,7 +84,7 @@ class Route:
         dtype = self._stored_dtype(wide_sum)
         rank = len(self.batch) + 2
         fresh = Layout(self.shape, (0,) * len(self.shape), dtype, NUMPY, self.device.place).densified()
-        out = self._over_result("out", self.out if self.out and into_out else fresh)
+        out = self._over_result("out", self.out if self.out is not None and into_out else fresh)
         a = access("a", self.site.fetched(self.a.layout), rank)
         b = access("b", self.site.fetched(self.b.layout), rank)
         if not self.has_columns:
@@ -111,7 +111,7 @@ class Route:
         key = bound > _INT32_MAX, wide_sum, into_out and not needs_check
         if key not in self._launches:
             is_empty = 0 in self.shape
-            self._launches[key] = len if is_empty else self.device.product(self._problem(*key), self.config)
+            self._launches[key] = _do_nothing if is_empty else self.device.product(self._problem(*key), self.config)
             if needs_check:  # so that a plan has compiled these too
                 narrow(self.device, self.device.upload(np.zeros(2, INT64)), self.device.empty((2,), INT32))
         return self._launches[key], needs_check
@@ -131,6 +131,10 @@ class Route:
         result = out if into_out else device.empty(self.shape, self.dtype)
         launch((result, *arrays))
         return copy_into(device, out, result) if self.writes_out and not into_out else result
+
+
+def _do_nothing(arrays: tuple[Native, ...]) -> None:
+    """The launch for an empty result."""
 
 
 def _fold(batch: tuple[int, ...], m: int, accesses: list[Access]) -> tuple[tuple[int, ...], int, list[Access]]:
