@@ -19,6 +19,8 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
+SCALAR_TYPES = (float, int, np.number)
+
 BYTES = (INT8, UINT8)
 ACCUMULATORS = (INT32, INT64)
 FLOAT_NAMES = ("float32", "float16", "bfloat16")

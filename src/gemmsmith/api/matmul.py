@@ -14,9 +14,8 @@ from gemmsmith.api.results import read_keywords
 from gemmsmith.api.route import Route, find_route
 from gemmsmith.arrays import Array, inspect
 from gemmsmith.backend import Native
+from gemmsmith.dtypes import SCALAR_TYPES
 from gemmsmith.parameters import Parameters
-
-_NUMBERS = (float, int, np.number)
 
 
 def _bind(
@@ -51,7 +50,7 @@ def _bind(
             if not isinstance(given, Hashable):
                 raise TypeError(f"{name} is {given!r}; pass a single name or record") from None
         raise
-    if not (isinstance(alpha, _NUMBERS) and isinstance(beta, _NUMBERS) and alpha == beta == 1):
+    if not (isinstance(alpha, SCALAR_TYPES) and isinstance(beta, SCALAR_TYPES) and alpha == beta == 1):
         raise ValueError(f"alpha is {alpha} and beta is {beta}, but 8-bit products take neither; use the scales")
     if accumulator is not None:
         raise ValueError(f"accumulator is {accumulator!r}, but 8-bit products always sum exactly; leave it out")

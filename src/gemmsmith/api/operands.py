@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from gemmsmith.dtypes import BYTES, INT8, UINT8, DType
 from gemmsmith.layout import Layout
 from gemmsmith.parameters import Parameters, Spec
 from gemmsmith.problem import Access, merge_axes
+from gemmsmith.sizes import batch_strides
 
 _PLAIN = {dtype: read_parameters((), dtype, 1.0, 0, "tensor") for dtype in BYTES}
 
@@ -114,7 +114,7 @@ def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[A
 
 
 def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -> PackedRhs:
-    """Snapshot weights, with their parameters and column sums, in the layout that the device reads fastest."""
+    """Snapshot weights, with their parameters, in the layout that the device reads fastest."""
     if layout is not None:
         raise TypeError(f"layout is {layout!r}, but only the device's own is available; leave it out")
     if isinstance(b, PackedRhs):
@@ -135,6 +135,6 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
     packed = target.pack(site.fetch(data, given), batch or (1,), k, n, access)
 
     parameters = parameters.mapped(_snapshot)
-    strides = [packed.shape[1] * prod(distinct[axis + 1 :]) * (size > 1) for axis, size in enumerate(distinct)]
+    strides = batch_strides(distinct, packed.shape[1])
     signature = given._replace(strides=(*strides, 0, 0)[:rank], place=target.place)
     return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

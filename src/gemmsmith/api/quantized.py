@@ -13,7 +13,7 @@ from gemmsmith.api.sites import locate, read
 from gemmsmith.api.sweeps import Inputs, computed_like
 from gemmsmith.arrays import NUMPY, Array, inspect, transposed
 from gemmsmith.backend import Native
-from gemmsmith.dtypes import BYTES, FLOAT32, DType, as_dtype, limits
+from gemmsmith.dtypes import BYTES, FLOAT32, SCALAR_TYPES, DType, as_dtype, limits
 from gemmsmith.epilogue.quantizers import dequantize
 from gemmsmith.epilogue.rounding import DEFAULT_ROUNDING, ROUNDINGS
 from gemmsmith.epilogue.values import Value
@@ -81,7 +81,6 @@ def read_parameters(shape: tuple[int, ...], dtype: DType, scale: Array, zero_poi
 
 # Callers often wrap new data in the same scalars, and checking those costs as much as a small product.
 _read_scalar_parameters = lru_cache(maxsize=1024, typed=True)(read_parameters)
-_SCALARS = (float, int, np.number)
 
 
 def _dequantized(inputs: Inputs) -> tuple[Value, ...]:
@@ -133,7 +132,7 @@ class Quantized(Affine):
         shape, _, dtype, _, _ = inspect(data, "data")[1]
         check_bytes(dtype, "data")
         self._data = data
-        if per == "tensor" and isinstance(scale, _SCALARS) and isinstance(zero_point, _SCALARS):
+        if per == "tensor" and isinstance(scale, SCALAR_TYPES) and isinstance(zero_point, SCALAR_TYPES):
             self._parameters = _read_scalar_parameters((), dtype, scale, zero_point, per)
         else:
             self._parameters = read_parameters(shape, dtype, scale, zero_point, per)

@@ -19,7 +19,7 @@ from gemmsmith.kernels.cpu.target import Recoding, Target
 from gemmsmith.kernels.cpu.task import Slot, Source, Walk, a_slot, b_slot, result_slot
 from gemmsmith.kernels.cpu.tiny import tiny_kernel
 from gemmsmith.problem import Access, Product, Sweep
-from gemmsmith.sizes import ceil_div, power_of_two, round_up
+from gemmsmith.sizes import batch_strides, ceil_div, power_of_two, round_up
 
 _LINE = 64
 _MAX_BLOCK_N = 4096
@@ -174,7 +174,7 @@ def _tiny(problem: Product, target: Target) -> Job:
 
 def packing_job(target: Target, batch: tuple[int, ...], k: int, n: int, b: Access) -> Job:
     sums, size = packed_size(target, k, n)
-    out = Access("out", b.dtype, (*(size * prod(batch[axis + 1 :]) for axis in range(len(batch))), 0, 0))
+    out = Access("out", b.dtype, (*batch_strides(batch, size), 0, 0))
     recoding = Recoding(b.dtype, target.dot.packed_dtype(b.dtype))
     source = weights_kernel(target, (result_slot(out), b_slot(b, k, n)), recoding)
     block = cut(prod(batch), Axis(1, 1, 1), Axis(n, target.panel_width, 512), work=prod(batch) * k * n / 8)

@@ -12,13 +12,13 @@ from gemmsmith.kernels.gpu.blocked import blocked_kernel
 from gemmsmith.kernels.gpu.chunks import CHUNK, COPIED_CHUNKS, align_kernel
 from gemmsmith.kernels.gpu.frame import Signature, Source, slot
 from gemmsmith.kernels.gpu.heuristics import Gpu
-from gemmsmith.kernels.gpu.product import product_key
+from gemmsmith.kernels.gpu.product import A, product_key
 from gemmsmith.kernels.gpu.sweep import sweep_kernel
 from gemmsmith.kernels.gpu.target import PORTABLE_DOT
 from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel
 from gemmsmith.kernels.gpu.warps import WARP
 from gemmsmith.problem import Access, Product, Sweep
-from gemmsmith.sizes import ceil_div, power_of_two, round_up
+from gemmsmith.sizes import batch_strides, ceil_div, power_of_two, round_up
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,7 @@ def _run(
 
 
 def dense_access(name: str, dtype: DType, batch: tuple[int, ...], rows: int, pitch: int) -> Access:
-    steps = (prod(batch[axis + 1 :]) * rows * pitch * (size > 1) for axis, size in enumerate(batch))
-    return Access(name, dtype, (*steps, pitch, 1))
+    return Access(name, dtype, (*batch_strides(batch, rows * pitch), pitch, 1))
 
 
 def aligned_pitch(size: int) -> int:
@@ -91,7 +90,7 @@ def align_run(
     """Copies bytes into a dense array whose rows are `aligned_pitch(columns)` apart."""
     out = dense_access("out", UINT8, batch, rows, aligned_pitch(columns))
     source, threads = replace(source, name="source", dtype=UINT8), gpu.group_size
-    dense = "column" if source.column_stride == 1 else "row" if source.row_stride == 1 else None
+    dense = A.dense_axis(source)
     widest = max(threads // WARP, 1) if dense == "row" else min(threads, WARP)
     across = min(power_of_two(ceil_div(columns, CHUNK)), widest)
     numbers = {
