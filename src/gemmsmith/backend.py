@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,13 @@ Native: TypeAlias = Any
 Launch: TypeAlias = Callable[[tuple[Native, ...]], object]
 
 
+class Peaks(NamedTuple):
+    """The most that a device can do in a second."""
+
+    operations: float  # multiplications and additions of bytes
+    bytes: float  # read from or written to its memory
+
+
 class Device(ABC):
     """Somewhere to run. One object stands for one ordered queue of work, and is compared by identity."""
 
@@ -26,6 +33,7 @@ class Device(ABC):
 
     description: str
     is_gpu: bool
+    peaks: Peaks | None = None
 
     place: object
     """Where its arrays say that they live: None for host memory, else their queue."""
