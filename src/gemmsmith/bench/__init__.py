@@ -2,10 +2,12 @@
 
 from gemmsmith.bench.comparison import Comparison, Outcome, compare
 from gemmsmith.bench.contender import Contender, Entry
-from gemmsmith.bench.ours import OURS, our_entry
+from gemmsmith.bench.host import HostReport, host_report
+from gemmsmith.bench.memory import release_memory
+from gemmsmith.bench.ours import OURS, our_entry, zero_points_entry
 from gemmsmith.bench.peers import installed_peers
 from gemmsmith.bench.report import Report
-from gemmsmith.bench.shapes import CPU_SCORECARD, GPU_SCORECARD, Shape
+from gemmsmith.bench.shapes import CPU_SCORECARD, GPU_SCORECARD, Shape, neighbours
 from gemmsmith.bench.timing import Effort
 from gemmsmith.bench.workload import Workload, cpu_workload, gpu_workload
 
@@ -17,6 +19,7 @@ __all__ = [
     "Contender",
     "Effort",
     "Entry",
+    "HostReport",
     "Outcome",
     "Report",
     "Shape",
@@ -24,6 +27,10 @@ __all__ = [
     "compare",
     "cpu_workload",
     "gpu_workload",
+    "host_report",
     "installed_peers",
+    "neighbours",
     "our_entry",
+    "release_memory",
+    "zero_points_entry",
 ]

@@ -21,6 +21,9 @@ class Contender:
     synchronize: Callable[[], object] | None = None
     """Waits for the calls, if they only queue their work."""
     products_per_call: int = 1
+    drain: Callable[[], object] | None = None
+    """In place of `synchronize`, waits for the calls off the clock, so that only the host's time counts."""
+    on_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,3 +36,5 @@ class Entry:
     """What is timed, for the reader of the report."""
     tolerance: int = 0
     """How far a result may be from the reference and still count as right."""
+    variant: Callable[[Workload], Workload] | None = None
+    """Makes the product that this entry is given and checked on, if that is not the one that the others share."""

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import random
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 _SIZE = r"([1-9][0-9]*)"
 _SPELLING = re.compile(rf"(?:{_SIZE}x)?{_SIZE}x{_SIZE}x{_SIZE}(?::([NT]{{2}}))?(:const)?", re.IGNORECASE)
+_LAYOUTS = ("NN", "NT", "TN", "TT")
+_ROUND_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,31 @@ class Shape:
     def operations(self) -> int:
         """Multiplications plus additions."""
         return 2 * self.batch * self.m * self.n * self.k
+
+    @property
+    def bytes_moved(self) -> int:
+        """Both operands and the result, once each."""
+        return self.batch * (self.m * self.k + self.k * self.n + self.m * self.n)
+
+
+def neighbours(scorecard: Sequence[Shape], seed: int) -> tuple[Shape, ...]:
+    """For each row another with sizes from half to twice its own, in any layout; half of them have round sizes."""
+    if seed < 0:
+        raise ValueError(f"the seed is {seed}; use a number from 0")
+    rng = random.Random(seed)
+    round_rows = rng.sample(range(len(scorecard)), len(scorecard) // 2)
+
+    def scaled(size: int, multiple: int = 1) -> int:
+        size = max(1, round(size * 2 ** rng.uniform(-1, 1)))
+        # Rounding a small size up would make another kind of product.
+        return size if size < multiple else multiple * round(size / multiple)
+
+    def neighbour(shape: Shape, multiple: int) -> Shape:
+        batch = scaled(shape.batch) if shape.batch > 1 else 1
+        m, n, k = (scaled(size, multiple) for size in (shape.m, shape.n, shape.k))
+        return replace(shape, batch=batch, m=m, n=n, k=k, layout=rng.choice(_LAYOUTS))
+
+    return tuple(neighbour(shape, _ROUND_SIZE if row in round_rows else 1) for row, shape in enumerate(scorecard))
 
 
 CPU_SCORECARD = (

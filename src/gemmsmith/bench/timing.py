@@ -37,7 +37,8 @@ def median_seconds(contenders: Mapping[str, Contender], effort: Effort) -> dict[
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(effort.rounds):
         for name, contender in contenders.items():
-            _wait_for_idle_threads()
+            if not contender.on_gpu:
+                _wait_for_idle_threads()
             turns[name].append(_take_turn(contender, effort.seconds / effort.rounds))
     return {name: statistics.median(times) for name, times in turns.items()}
 
@@ -79,4 +80,7 @@ def _sample(contender: Contender, repeats: int) -> float:
         call()
     if contender.synchronize is not None:
         contender.synchronize()
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    if contender.drain is not None:
+        contender.drain()
+    return seconds

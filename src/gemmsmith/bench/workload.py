@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,9 @@ _BYTE_VARIANCE = (256**2 - 1) / 12
 # Together, the input sets are more than a GPU's cache holds.
 _ROTATED_BYTES = 150_000_000
 _MOST_INPUT_SETS = 16
+
+# A, B and the bias, wherever a contender has put them.
+Operands: TypeAlias = tuple[gs.Quantized, gs.Quantized, Any]
 
 
 @dataclass(frozen=True)
@@ -65,13 +69,21 @@ def gpu_workload(shape: Shape) -> Workload:
     )
 
 
+def with_b_zero_point(workload: Workload) -> Workload:
+    """A GPU workload's very arrays, with the int8 zero point that matches the CPU workload's."""
+    return replace(workload, b=gs.Quantized(workload.b.data, workload.b.scale, _B_ZERO_POINT - 128))
+
+
 def _operands(shape: Shape, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     batch = (shape.batch,) if shape.batch > 1 else ()
 
     def matrices(rows: int, columns: int, storage: str) -> np.ndarray:
         if storage == "T":
             return matrices(columns, rows, "N").mT
-        return rng.integers(0, 256, (*batch, rows, columns), np.uint8)
+        # Eight bytes a draw is several times faster, which tells on gigabytes.
+        size = shape.batch * rows * columns
+        words = rng.integers(0, 2**64, math.ceil(size / 8), np.uint64)
+        return words.view(np.uint8)[:size].reshape(*batch, rows, columns)
 
     return matrices(shape.m, shape.k, shape.layout[0]), matrices(shape.k, shape.n, shape.layout[1])
 

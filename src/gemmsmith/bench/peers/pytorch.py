@@ -4,42 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from gemmsmith.bench.contender import Contender, Entry
+from gemmsmith.bench.replay import replayed
+from gemmsmith.bench.tensors import copy_to
 from gemmsmith.bench.workload import Workload
-
-Operands: TypeAlias = tuple[Tensor, ...]
 
 # `torch._int_mm` needs M > 16 and K and N in multiples of 8; cuBLAS's fast kernels need multiples of 16.
 _LEAST_ROWS = 32
 _ALIGNMENT = 16
-_WARM_UP_CALLS = 3
 # Every shape compiles the same function again, and by default PyTorch gives up after eight.
 _MOST_COMPILATIONS = 2**16
 
 
-def entries(max_autotune: bool) -> list[Entry]:
-    """One entry for each way to run the product, or none without a CUDA device."""
-    if not torch.cuda.is_available():
-        return []
+def entries(device: str, max_autotune: bool) -> list[Entry]:
+    """One entry for each way to run the product."""
     modes = {"eager": None, "compile": "default"}
     if max_autotune:
         modes["autotune"] = "max-autotune-no-cudagraphs"
     # Fused float arithmetic rounds differently, so a value near a tie may land on its other side.
-    method = f"{torch.__version__}, CUDA-graph replay on {torch.cuda.get_device_name()}; may be off by one"
-    return [Entry(f"PyTorch {name}", partial(_prepare, mode), method, tolerance=1) for name, mode in modes.items()]
+    method = f"{torch.__version__}, CUDA-graph replay on {torch.cuda.get_device_name(device)}; may be off by one"
+    return [
+        Entry(f"PyTorch {name}", partial(_prepare, device, mode), method, tolerance=1) for name, mode in modes.items()
+    ]
 
 
-def upload(workload: Workload, device: str) -> Operands:
+def upload(workload: Workload, device: str) -> tuple[Tensor, ...]:
     """A new copy of the arguments of `product_function`'s result, in the workload's layout."""
     assert workload.bias is not None, "this peer runs the GPU workload"
     arrays = (workload.a.data, workload.b.data, workload.bias, workload.multiplier)
-    a, b, bias, multiplier = (torch.from_numpy(array).to(device, copy=True) for array in arrays)
+    a, b, bias, multiplier = (copy_to(device, array) for array in arrays)
     if workload.shape.constant_b:
         return a, multiplier, *_prepare_b(b, bias, int(workload.a.zero_point))
     return a, multiplier, b, bias
@@ -87,38 +84,11 @@ def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
     return padded.contiguous()
 
 
-def _prepare(compile_mode: str | None, workload: Workload) -> Contender:
+def _prepare(device: str, compile_mode: str | None, workload: Workload) -> Contender:
     product = product_function(workload)
     if compile_mode is not None:
         product = torch.compile(product, mode=compile_mode, fullgraph=True, dynamic=False)
-    input_sets = [upload(workload, "cuda") for _ in range(workload.input_sets)]
+    calls = [partial(product, *upload(workload, device)) for _ in range(workload.input_sets)]
     limits = {"recompile_limit": _MOST_COMPILATIONS, "accumulated_recompile_limit": _MOST_COMPILATIONS}
     with torch._dynamo.config.patch(limits):
-        replay = _Replay(product, input_sets)
-    return Contender([replay], _to_numpy, torch.cuda.synchronize, products_per_call=len(input_sets))
-
-
-class _Replay:
-    """One product on each input set, captured as a CUDA graph, so that Python's time does not count."""
-
-    def __init__(self, product: Callable[..., Tensor], input_sets: list[Operands]) -> None:
-        self._input_sets = input_sets  # The graph holds only their addresses.
-        # Compiling and cuBLAS's set-up cannot be captured, and must happen away from the default stream.
-        torch.cuda.synchronize()
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        with torch.cuda.stream(stream):
-            for _ in range(_WARM_UP_CALLS):
-                product(*input_sets[0])
-        torch.cuda.synchronize()
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=stream):
-            for operands in input_sets:
-                self._result = product(*operands)
-
-    def __call__(self) -> Tensor:
-        self._graph.replay()
-        return self._result
-
-
-def _to_numpy(result: Tensor) -> np.ndarray:
-    return result.cpu().numpy()
+        return replayed(device, calls)
