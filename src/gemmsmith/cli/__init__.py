@@ -9,12 +9,13 @@ import typer
 
 import gemmsmith as gs
 from gemmsmith.cli.bench import bench
+from gemmsmith.cli.chart import chart
 from gemmsmith.cli.demo import demo
 from gemmsmith.cli.devices import devices
 from gemmsmith.cli.run import run
 
 _app = typer.Typer(help="Exact 8-bit batched matrix multiplication.", add_completion=False)
-for _command in (devices, run, bench, demo):
+for _command in (devices, run, bench, chart, demo):
     _app.command()(_command)
 
 
