@@ -1,7 +1,10 @@
 """The benchmark's checks and bookkeeping. Nothing here depends on how fast anything is."""
 
 import json
+import weakref
 from dataclasses import replace
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -10,6 +13,7 @@ from support import require
 
 import gemmsmith as gs
 from gemmsmith import reference
+from gemmsmith.backend import Peaks
 from gemmsmith.bench import (
     CPU_SCORECARD,
     GPU_SCORECARD,
@@ -24,10 +28,14 @@ from gemmsmith.bench import (
     cpu_workload,
     gpu_workload,
     installed_peers,
+    neighbours,
     our_entry,
     timing,
+    zero_points_entry,
 )
 from gemmsmith.bench.answer_key import AnswerKey
+from gemmsmith.bench.saved_report import read_report
+from gemmsmith.bench.workload import with_b_zero_point
 
 BRIEF = Effort(seconds=0.001, rounds=1)
 SHAPES = [
@@ -79,7 +87,29 @@ def test_a_printed_scorecard_row_can_be_passed_back():
         assert Shape.parse(str(shape)) == shape
 
 
-@every_workload
+@pytest.mark.parametrize("scorecard", [CPU_SCORECARD, GPU_SCORECARD])
+def test_a_seed_gives_neighbours_of_each_row(scorecard):
+    cards = [neighbours(scorecard, seed) for seed in range(50)]
+    assert cards[7] == neighbours(scorecard, 7)
+    assert len(set(cards)) == len(cards)
+    for original, *drawn in zip(scorecard, *cards, strict=True):
+        assert {shape.layout for shape in drawn} == {"NN", "NT", "TN", "TT"}
+        assert {(shape.constant_b, shape.batch > 1) for shape in drawn} == {(original.constant_b, original.batch > 1)}
+        for axis in ("batch", "m", "n", "k"):
+            size = getattr(original, axis)
+            rounding = 32 if axis != "batch" and size > 32 else 0.5
+            assert all(max(1, size / 2 - rounding) <= getattr(shape, axis) <= 2 * size + rounding for shape in drawn)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_half_of_a_seeded_scorecard_has_round_sizes_but_small_ones_stay(seed):
+    card = neighbours([Shape(1, 16, 10_000, 10_000)] * 12, seed)
+    assert sum(shape.n % 64 == shape.k % 64 == 0 for shape in card) == 6
+    assert all(8 <= shape.m <= 32 for shape in card)
+    assert any(shape.n != shape.k for shape in card)
+
+
+@pytest.mark.parametrize("make_workload", [cpu_workload, gpu_workload, lambda x: with_b_zero_point(gpu_workload(x))])
 @pytest.mark.parametrize("k", [1, 64, 20000])
 def test_workloads_spread_their_results_so_that_errors_show(make_workload, k):
     result = answer(make_workload(Shape(1, 64, 64, k)))
@@ -104,6 +134,8 @@ def test_gpu_inputs_rotate_through_more_than_a_cache_holds(shape, sets):
 def test_a_sampled_check_covers_the_corners(make_workload, corner, monkeypatch):
     monkeypatch.setattr("gemmsmith.bench.answer_key._MOST_RESULTS", 1000)
     monkeypatch.setattr("gemmsmith.bench.answer_key._SLAB_ELEMENTS", 100)
+    monkeypatch.setattr("gemmsmith.bench.answer_key._MOST_ELEMENTS_OF_B", 140)
+    monkeypatch.setattr("gemmsmith.bench.answer_key._LEAST_COLUMNS", 2)
     workload = make_workload(Shape(20, 50, 31, 7))
     key, result = AnswerKey(workload), answer(workload)
     assert key.size <= 1000
@@ -135,18 +167,65 @@ def test_only_right_answers_are_timed_and_nothing_ends_the_run():
     assert comparison.outcomes["crashes"].reason == "RuntimeError: no such kernel"
 
 
-def test_a_time_is_per_product_and_includes_the_wait_for_the_queue(monkeypatch):
+@pytest.mark.parametrize(("wait", "seconds"), [("synchronize", 0.0011), ("drain", 0.0001)])
+def test_a_time_is_per_product_and_includes_the_queue_unless_that_is_drained(wait, seconds, monkeypatch):
     now, queued = 0.0, []
 
-    def synchronize():
+    def enqueue(work):
+        nonlocal now
+        now += 0.0003
+        queued.append(work)
+
+    def finish():
         nonlocal now
         now += sum(queued)
         queued.clear()
 
     monkeypatch.setattr(timing.time, "perf_counter", lambda: now)
-    calls = [lambda: queued.append(0.004), lambda: queued.append(0.002)]
-    contender = Contender(calls, synchronize=synchronize, products_per_call=3)
-    assert timing.median_seconds({"queue": contender}, Effort(0.1, 2)) == {"queue": pytest.approx(0.001)}
+    contender = Contender([lambda: enqueue(0.004), lambda: enqueue(0.002)], products_per_call=3, **{wait: finish})
+    assert timing.median_seconds({"queue": contender}, Effort(0.1, 2)) == {"queue": pytest.approx(seconds)}
+    assert not queued
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_only_a_contender_on_the_cpu_waits_for_idle_threads(on_gpu, monkeypatch):
+    sleeps = []
+    monkeypatch.setattr(timing.time, "sleep", sleeps.append)
+    timing.median_seconds({"any": Contender([list], on_gpu=on_gpu)}, BRIEF)
+    assert bool(sleeps) != on_gpu
+
+
+def test_zero_points_are_checked_against_their_own_answer(device):
+    workload = gpu_workload(Shape(2, 9, 10, 11))
+    ignoring = replace(zero_points_entry(entry_of("us", lambda _: answer(workload))), name="ignores them")
+    comparison = compare(workload, [our_entry(device), zero_points_entry(our_entry(device)), ignoring], BRIEF)
+    assert statuses(comparison) == {"gemmsmith": "right", "zero points": "right", "ignores them": "wrong"}
+
+
+@every_workload
+@every_shape
+def test_our_calls_for_a_graph_are_right_on_torch_tensors(make_workload, shape, monkeypatch):
+    require("torch")
+    from gemmsmith.bench import ours, replay, tensors
+
+    monkeypatch.setattr(replay, "replayed", lambda device, calls: Contender(calls, tensors.to_numpy))
+    entry = Entry("us", lambda workload: ours._prepare_replay(gs.device("cpu"), workload), "without the graph")
+    assert compare(make_workload(shape), [entry], BRIEF).outcomes["us"].reason is None
+
+
+def test_an_array_is_uploaded_once_and_kept_no_longer_than_it_lives(monkeypatch):
+    torch = require("torch")
+    from gemmsmith.bench import tensors
+
+    array = np.arange(6).reshape(2, 3).T
+    first = tensors.copy_to("cpu", array)
+    monkeypatch.delattr(torch, "from_numpy")
+    second = tensors.copy_to("cpu", array)
+    assert (second.tolist(), second.stride()) == (array.tolist(), (1, 3))
+    assert first.data_ptr() != second.data_ptr()
+    upload = weakref.ref(tensors._uploads[id(array), "cpu"])
+    del array
+    assert upload() is None
 
 
 @every_workload
@@ -187,9 +266,9 @@ def test_the_pytorch_peers_arithmetic(shape):
 @pytest.fixture
 def report():
     def row(m, *outcomes):
-        return Comparison(Shape(1, m, 1000, 1000), 1, dict(zip(("us", "one", "two"), outcomes, strict=True)))
+        return Comparison(Shape(1, m, 1000, 1000), 1, dict(zip(("gemmsmith", "one", "two"), outcomes, strict=True)))
 
-    ours, *peers = (entry_of(name, answer) for name in ("us", "one", "two"))
+    ours, *peers = (entry_of(name, answer) for name in ("gemmsmith", "one", "two"))
     wrong = Outcome("wrong", reason="[3] values differ")
     rows = [
         row(1, Outcome("right", 1e-3), Outcome("right", 5e-3), Outcome("right", 2e-3)),
@@ -205,11 +284,62 @@ def test_ratios_are_against_the_best_right_peer(report):
     assert document["geometric_mean"] == pytest.approx(4)
 
 
-def test_the_table_shows_times_ratios_and_faults(report):
-    console = Console(width=80)
+def table_lines(report):
+    console = Console(width=100)
     with console.capture() as capture:
         console.print(report.as_table())
-    lines = [" ".join(line.split()) for line in capture.get().splitlines()]
+    return [" ".join(line.split()) for line in capture.get().splitlines()]
+
+
+def test_the_table_shows_times_ratios_and_faults(report):
+    lines = table_lines(report)
     assert "1x2x1000x1000:NN 4.00 1,000 8,000 wrong 8.00x" in lines
     assert "1x2x1000x1000:NN, two wrong: [3] values differ" in lines
     assert any(line.startswith("Geometric mean: 4.00x") for line in lines)
+    assert not any("floor" in line for line in lines)
+
+
+@pytest.fixture
+def report_with_floors(report):
+    device = SimpleNamespace(name="gpu", description="A $5 or $6 card", peaks=Peaks(1e10, 4e9))
+    return replace(report, device=device)
+
+
+def test_a_floor_is_the_longer_of_arithmetic_and_traffic(report_with_floors):
+    document = json.loads(report_with_floors.as_json())
+    assert document["device"]["peaks"] == {"operations": 1e10, "bytes": 4e9}
+    assert [row["floor_seconds"] for row in document["rows"]] == pytest.approx([1_002_000 / 4e9, 4e-4, 6e-4])
+    lines = table_lines(report_with_floors)
+    assert "1x2x1000x1000:NN 4.00 400 1,000 8,000 wrong 8.00x" in lines
+    assert any("0.0100 TOP/s and 4.00 GB/s" in line for line in lines)
+
+
+def test_zero_points_show_their_growth_and_leave_the_ratios(report):
+    entry = zero_points_entry(report.ours)
+    rows = [replace(row, outcomes=row.outcomes | {entry.name: Outcome("right", 1.1e-3)}) for row in report.comparisons]
+    report = replace(report, comparisons=rows, zero_points=entry)
+    rows = json.loads(report.as_json())["rows"]
+    assert [row["ratio"] for row in rows] == [2, 8, None]
+    assert [row["zero_points"]["growth"] for row in rows] == [pytest.approx(0.1), pytest.approx(0.1), None]
+    assert "1x2x1000x1000:NN 4.00 1,000 8,000 wrong 8.00x 1,100 +10.0%" in table_lines(report)
+
+
+def test_a_wrong_answer_with_zero_points_is_ours(report):
+    entry, row = zero_points_entry(report.ours), report.comparisons[1]
+    report = replace(report, comparisons=[replace(row, outcomes=row.outcomes | {entry.name: Outcome("wrong")})])
+    assert report.we_are_right
+    assert not replace(report, zero_points=entry).we_are_right
+
+
+def test_a_chart_shows_the_figures_and_is_the_same_each_time(report_with_floors, tmp_path):
+    require("matplotlib")
+    from gemmsmith.bench.chart import render
+
+    path = tmp_path / "report.json"
+    path.write_text(report_with_floors.as_json())
+    saved = read_report(path)
+    assert [row.ratio_at_floor for row in saved.rows] == [pytest.approx(2e-3 / 250.5e-6), pytest.approx(20), None]
+    svg = render(saved, "svg")
+    assert svg == render(saved, "svg")
+    texts = {element.text for element in ElementTree.fromstring(svg).findall(".//{*}text")}
+    assert {"A $5 or $6 card", "1×2×1000×1000 NN", "8.00×", "1,000 µs", "8,000 µs", "1×3×1000×1000 NN"} <= texts

@@ -1,4 +1,4 @@
-"""The four commands, as a user runs them."""
+"""The commands, as a user runs them."""
 
 import io
 import json
@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_bits, random_bias, random_bytes
+from support import assert_same_bits, random_bias, random_bytes, require
 
 import gemmsmith as gs
 from gemmsmith import reference
-from gemmsmith.bench import CPU_SCORECARD
+from gemmsmith.bench import CPU_SCORECARD, neighbours
 from gemmsmith.cli import main
 
 A, B = random_bytes((2, 5, 7), "uint8", seed=1), random_bytes((7, 3), "int8", seed=2)
@@ -81,7 +81,7 @@ def refusal(capsys):
 
 def test_no_arguments_list_the_commands(capsys):
     assert gemmsmith("") == 0
-    assert {"devices", "run", "bench", "demo"} <= set(capsys.readouterr().out.split())
+    assert {"devices", "run", "bench", "chart", "demo"} <= set(capsys.readouterr().out.split())
 
 
 def test_devices_lists_each_device(capsys):
@@ -248,6 +248,44 @@ def test_bench_takes_scorecard_rows_and_can_skip_peers(capsys):
     assert "NumPy" not in table
 
 
+def test_bench_takes_rows_of_a_seeded_scorecard(capsys):
+    assert gemmsmith(f"bench --seed 0 --row 1 --no-peers --json {BRIEF}") == 0
+    document = json.loads(capsys.readouterr().out)
+    assert document["seed"] == 0
+    assert [row["shape"] for row in document["rows"]] == [str(neighbours(CPU_SCORECARD, 0)[0])]
+
+
+def test_bench_times_zero_points_on_a_gpu(capsys, monkeypatch):
+    monkeypatch.setattr(gs.device("cpu"), "is_gpu", True)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert gemmsmith(f"bench -s 3x4x5 -s 2x3x4x5:TT --zero-points --json {BRIEF}") == 0
+    for row in json.loads(capsys.readouterr().out)["rows"]:
+        plain, with_zero_points = row["outcomes"]["gemmsmith"], row["zero_points"]
+        assert with_zero_points["growth"] == pytest.approx(with_zero_points["seconds"] / plain["seconds"] - 1)
+        assert row["ratio"] is None
+
+
+def test_bench_times_the_host_against_the_faster_torch_call(capsys):
+    require("torch")
+    assert gemmsmith(f"bench --host --json {BRIEF}") == 0
+    calls = json.loads(capsys.readouterr().out)["calls"]
+    assert [call["status"] for call in calls.values()] == ["right"] * 6
+    best = min(calls[f"torch.matmul, {dtype}"]["seconds"] for dtype in ("float16", "float32"))
+    assert [call["ratio"] for call in calls.values()] == [best / call["seconds"] for call in calls.values()]
+
+
+def test_a_wrong_answer_fails_the_host_bench(capsys, monkeypatch):
+    require("torch")
+    monkeypatch.setattr(gs.Plan, "__call__", lambda plan, a, b, bias=None, out=None: out)
+    assert gemmsmith(f"bench --host {BRIEF}") == 1
+    assert "gs.Plan with out, int8 wrong -" in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_host_bench_needs_torch(refusal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "PyTorch" in refusal("bench --host")
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -257,10 +295,45 @@ def test_bench_takes_scorecard_rows_and_can_skip_peers(capsys):
         ("--seconds nan", "nan seconds"),
         ("--rounds 0", "0 rounds"),
         ("--device abacus", "abacus"),
+        ("--seed -1", "seed is -1"),
+        ("--seed 1 --shape 2x3x4", "--shape replaces"),
+        ("--zero-points", "for a GPU"),
+        ("--host --seed 0", "takes only"),
     ],
 )
 def test_bench_refuses_bad_arguments(refusal, arguments, cause):
     assert cause in refusal(f"bench {arguments}")
+
+
+@pytest.fixture
+def saved_report(capsys):
+    assert gemmsmith(f"bench --row 1 --json {BRIEF}") == 0
+    Path("report.json").write_text(capsys.readouterr().out)
+    return json.loads(Path("report.json").read_text())
+
+
+@pytest.mark.parametrize(("name", "start"), [("chart.svg", b"<?xml"), ("chart.PNG", b"\x89PNG")])
+def test_chart_draws_what_bench_printed(saved_report, refusal, name, start):
+    require("matplotlib")
+    assert gemmsmith(f"chart report.json {name}") == 0
+    assert Path(name).read_bytes().startswith(start)
+    assert f"cannot write absent/{name}" in refusal(f"chart report.json absent/{name}")
+
+
+def test_chart_refuses_bad_input(saved_report, refusal, monkeypatch):
+    assert ".svg or .png" in refusal("chart report.json chart.pdf")
+    assert "cannot read absent.json" in refusal("chart absent.json chart.svg")
+    assert "a.npy is not a report" in refusal("chart a.npy chart.svg")
+    for document, cause in [
+        ([], "not a report"),
+        ({"calls": {}}, "no 'rows'"),
+        (saved_report | {"geometric_mean": None}, "with a peer"),
+        (saved_report | {"geometric_mean": "2"}, "not a positive number"),
+    ]:
+        Path("bad.json").write_text(json.dumps(document))
+        assert cause in refusal("chart bad.json chart.svg")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "gemmsmith[plot]" in refusal("chart report.json chart.svg")
 
 
 def test_demo_is_exact_on_each_device_without_optional_packages():
