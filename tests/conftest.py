@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import cuda_variants
 import pytest
 
 import gemmsmith as gs
@@ -19,13 +20,18 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    for fixture in ("device", "opencl_device"):
-        if fixture in metafunc.fixturenames:
-            names = [device.name for device in gs.devices()]
-            opencl = [name for name in names if name.startswith("opencl")]
-            # A stand-in name, so that a missing runtime shows as skips or failures, not as fewer tests.
-            stand_in = [] if opencl else ["opencl"]
-            metafunc.parametrize(fixture, (names if fixture == "device" else opencl) + stand_in, indirect=True)
+    names = [device.name for device in gs.devices()]
+    # A stand-in name, so that a missing runtime shows as skips or failures, not as fewer tests.
+    opencl = [name for name in names if name.startswith("opencl")] or ["opencl"]
+    cuda = [name for name in names if name.startswith("cuda")]
+    choices = {
+        "device": ["cpu", *cuda, *(cuda_variants.names() if cuda else ()), *opencl],
+        "opencl_device": opencl,
+        "cuda_device": cuda,
+        "gpu_device": cuda + opencl,
+    }
+    for fixture in choices.keys() & metafunc.fixturenames:
+        metafunc.parametrize(fixture, choices[fixture], indirect=True)
 
 
 def _find(name):
@@ -37,13 +43,29 @@ def _find(name):
 
 @pytest.fixture
 def device(request):
-    """Repeats a test on every device."""
-    return _find(request.param)
+    """Repeats a test on every device, and on CUDA through each array library with each kernel."""
+    if "-" in request.param:
+        with cuda_variants.using(request.param) as variant:
+            yield variant
+    else:
+        yield _find(request.param)
 
 
 @pytest.fixture
 def opencl_device(request):
     """Repeats a test on every OpenCL device."""
+    return _find(request.param)
+
+
+@pytest.fixture
+def cuda_device(request):
+    """Repeats a test on every CUDA device. Without one it is skipped, in CI too."""
+    return _find(request.param)
+
+
+@pytest.fixture
+def gpu_device(request):
+    """Repeats a test on every CUDA and OpenCL device."""
     return _find(request.param)
 
 

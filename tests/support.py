@@ -92,6 +92,15 @@ def on_device(device, *values):
     return tuple(gs.to_device(value, device) for value in values)
 
 
+def with_aligned_rows(x, device):
+    """The same matrices on a device, with each row in memory padded to 16 bytes by another value."""
+    if x.data.strides[-2] < x.data.strides[-1]:
+        return with_aligned_rows(x.mT, device).mT
+    width = x.shape[-1]
+    padded = np.pad(x.data, [(0, 0), (0, 0), (0, -width % 16)], constant_values=77)
+    return gs.Quantized(gs.to_device(padded, device)[..., :width], x.scale, x.zero_point)
+
+
 def on_host(value):
     """Copies what lives on a device; host values reach the reference untouched by the package."""
     data = value.data if isinstance(value, gs.Quantized) else value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gemmsmith.dtypes import DType
 from gemmsmith.problem import Access, Product, Sweep
 
-# A backend's own array. It has NumPy's `shape`, `strides` (in bytes) and `dtype`.
+# An array as a backend takes it. It has a `shape`; `arrays.inspect` tells its strides and dtype.
 Native: TypeAlias = Any
 
 # Runs a prepared problem on arrays laid out as that problem says. Any thread may call it.
@@ -36,7 +36,7 @@ class Device(ABC):
     peaks: Peaks | None = None
 
     place: object
-    """Where its arrays say that they live: None for host memory, else their queue."""
+    """Where its arrays say that they live: None for host memory, a CUDA GPU's number, or an OpenCL queue."""
 
     def __str__(self) -> str:
         return self.name
@@ -49,6 +49,25 @@ class Device(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(f"a device belongs to its process; store its name, {self.name!r}")
+
+    def serving(self, kinds: Iterable[Any]) -> Device:
+        """The device at the same place that works in order with these array libraries, and allocates from the first."""
+        return self
+
+    def can_wait(self) -> bool:
+        """False while work is being recorded and not run."""
+        return True
+
+    def constants(self, arrays: tuple[Native, ...], kept: dict[object, tuple[Native, ...]]) -> tuple[Native, ...]:
+        """Parameters that never change, as a launch takes them. Uploads are remembered in `kept`."""
+        if self not in kept:
+            kept[self] = self._with_uploads(arrays, self.upload)
+        return kept[self]
+
+    @staticmethod
+    def _with_uploads(arrays: tuple[Native, ...], upload: Callable[[np.ndarray], Native]) -> tuple[Native, ...]:
+        """Host scalars go by value."""
+        return tuple([upload(x) if x.shape and isinstance(x, np.ndarray) else x for x in arrays])
 
     @abstractmethod
     def release_memory(self) -> None:
@@ -64,7 +83,7 @@ class Device(ABC):
 
     @abstractmethod
     def upload(self, host: np.ndarray) -> Native:
-        """A dense host array (C-contiguous under some order of its axes) on this device, with its strides."""
+        """A host array that is C-contiguous, or whose `mT` is, laid out alike on this device."""
 
     @abstractmethod
     def download(self, array: Native) -> np.ndarray:

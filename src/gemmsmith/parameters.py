@@ -47,7 +47,7 @@ class Parameters:
 
     def __init__(self, arrays: tuple[Native, ...], spec: Spec, reach: int = 0):
         self.arrays, self.spec, self.reach = arrays, spec, reach
-        self._uploads: dict[Device, tuple[Native, ...]] = {}
+        self._uploads: dict[object, tuple[Native, ...]] = {}
 
     @staticmethod
     def of(
@@ -62,14 +62,10 @@ class Parameters:
         return Parameters.of(arrays, self.reach, self.spec.nonzero, self.spec.data_dtype)
 
     def on(self, device: Device) -> tuple[Native, ...]:
-        """The arrays as a launch takes them. Host scalars go by value."""
+        """The arrays as a launch takes them."""
         if not self.spec.has_host_arrays or device.place is None:
             return self.arrays
-        if device not in self._uploads:
-            self._uploads[device] = tuple(
-                [device.upload(x) if x.shape and isinstance(x, np.ndarray) else x for x in self.arrays]
-            )
-        return self._uploads[device]
+        return device.constants(self.arrays, self._uploads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = dict(zip(self.spec.layouts, self.arrays, strict=True))
@@ -107,11 +103,11 @@ def read_scale(given: Array, argument: str) -> Native:
     """Float32 scales: a checked snapshot of host ones, or the caller's own on a device."""
     if type(given) in (float, np.float32) and _FLOAT32_TINY <= given <= _FLOAT32_MAX:
         return np.array(given, FLOAT32)
-    values = _read(given, argument)[0]
-    if not isinstance(values, np.ndarray):
-        if values.dtype != FLOAT32:
-            raise TypeError(f"{argument} is {values.dtype} on a device; convert it to float32")
-        return values
+    values, (_, _, found, kind, place) = _read(given, argument)
+    if place is not None:
+        if found != FLOAT32:
+            raise TypeError(f"{argument} is {found} on a device; convert it to float32")
+        return kind.alias(values)
     if not _is_real(values.dtype) and values.dtype.kind not in "iu":
         raise TypeError(f"{argument} is {given!r}; pass real numbers")
     with np.errstate(over="ignore", under="ignore"):
@@ -126,11 +122,11 @@ def read_zero_point(given: Array, argument: str, dtype: DType) -> tuple[Native, 
     """Zero points for data of `dtype`, with the least and the greatest that they may hold."""
     if (type(given) is int or isinstance(given, np.integer)) and -MAX_ZERO_POINT <= given <= MAX_ZERO_POINT:
         return np.array(given, INT32), int(given), int(given)
-    values = _read(given, argument)[0]
-    if not isinstance(values, np.ndarray):
-        if values.dtype != dtype:
-            raise TypeError(f"{argument} is {values.dtype} on a device; convert it to the data's {dtype}")
-        return values, *limits(dtype)
+    values, (_, _, found, kind, place) = _read(given, argument)
+    if place is not None:
+        if found != dtype:
+            raise TypeError(f"{argument} is {found} on a device; convert it to the data's {dtype}")
+        return kind.alias(values), *limits(dtype)
     if values.dtype.kind not in "iu" and type(given) is not int:
         raise TypeError(f"{argument} is {values.dtype}; pass integers")
     least, greatest = (int(values.min()), int(values.max())) if values.size else (0, 0)
@@ -176,7 +172,7 @@ def read_bias(given: Array) -> tuple[tuple[int, ...], Parameters]:
     """A bias's shape, and its present values."""
     values, signature = _read(given, "bias")
     if type(values) is not np.ndarray:
-        return values.shape, Parameters((values,), *_device_bias(signature))
+        return signature[0], Parameters((values,), *_device_bias(signature))
     if values.nbytes > _RECENT_BIAS_BYTES:
         return values.shape, _convert_bias(values)
     content = values.tobytes(), values.shape, values.dtype

@@ -51,7 +51,8 @@ class Product:
     strides count that array's bytes and its last two strides are 0.
 
     The `*_offset` flags are false when that operand's zero points are known to be all 0, so that the other
-    operand's sums may be skipped. They must not key a kernel, since new zero points compile nothing.
+    operand's sums may be skipped. They must not key a kernel, since new zero points compile nothing. Nor must
+    `bias_room`: where the epilogue adds an integer bias in INT64, one of at most this magnitude would not need that.
     """
 
     batch: tuple[int, ...]
@@ -66,6 +67,7 @@ class Product:
     packed: bool
     a_offset: bool
     b_offset: bool
+    bias_room: int = 0
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -19,3 +19,13 @@ def power_of_two(size: int) -> int:
 def batch_strides(batch: tuple[int, ...], matrix_size: int) -> tuple[int, ...]:
     """Strides for matrices that lie one after another. An axis of size 1 gets 0, so that it broadcasts."""
     return tuple(prod(batch[axis + 1 :]) * matrix_size * (size > 1) for axis, size in enumerate(batch))
+
+
+def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The bytes that an array with elements covers, counted from its first element."""
+    reaches = [int(stride) * (int(size) - 1) for size, stride in zip(shape, strides, strict=True)]
+    return sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + itemsize

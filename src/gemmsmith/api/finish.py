@@ -59,21 +59,30 @@ def finish(
 
 
 def narrow(device: Device, wide: Native, target: Native) -> Native:
-    """Copy integers to a narrower array, or raise and leave it as it was."""
-    _check_fit(device, wide.shape, {"acc": wide}, target.dtype)
+    """Copy integers to an INT32 array, or raise and leave it as it was."""
+    _check_fit(device, wide.shape, {"acc": wide}, INT32)
     return copy_into(device, target, wide)
+
+
+def _mend(dtype: DType) -> str:
+    return 'pass out_dtype="int64"' if dtype == INT32 else "pass a float out_dtype"
+
+
+def require_waiting(device: Device, dtype: DType) -> None:
+    if not device.can_wait():
+        raise OverflowError(f"the result might not fit in {dtype}, which a captured graph cannot check; {_mend(dtype)}")
 
 
 def _check_fit(device: Device, shape: tuple[int, ...], inputs: dict[str, Native], dtype: DType) -> None:
     """Raise unless each `acc + bias` fits in `dtype`. This waits for the device."""
+    require_waiting(device, dtype)
     (flag,) = maxima(device, shape, (), 1, inputs, _overflows, dtype)
     if not device.download(flag):
         return
     terms = np.broadcast_arrays(*(to_host(inputs[name]) for name in ("acc", "bias") if name in inputs))
     furthest = np.abs(np.sum(terms, axis=0, dtype=np.float64) + 0.5).argmax()
     worst = sum(int(term.flat[furthest]) for term in terms)
-    mend = 'out_dtype="int64"' if dtype == INT32 else "a float out_dtype"
-    raise OverflowError(f"the result holds {worst}, which does not fit in {dtype}; pass {mend}")
+    raise OverflowError(f"the result holds {worst}, which does not fit in {dtype}; {_mend(dtype)}")
 
 
 def _overflows(inputs: Inputs, dtype: DType) -> tuple[Value, ...]:

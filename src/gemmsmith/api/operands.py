@@ -27,7 +27,7 @@ class Operand(NamedTuple):
     signature: Signature
     spec: Spec
     is_quantized: bool
-    packed_for: Device | None
+    packed_for: Device | None  # which also keeps an OpenCL queue's device alive
 
     @property
     def layout(self) -> Layout:
@@ -90,7 +90,7 @@ def _snapshot(parameter: Native) -> Native:
     if isinstance(parameter, np.ndarray):
         return parameter
     layout = read(parameter, "parameter")[1]
-    device = device_at(layout.place)
+    device = device_at(layout.place, layout.kind)
     return copy_into(device, device.empty(layout.shape, layout.dtype), parameter)
 
 
@@ -109,7 +109,7 @@ def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[A
     if isinstance(given, PackedRhs):
         return given._data, given._parameters, given._operand
     data, signature = inspect(given, argument)
-    parameters = _PLAIN[INT8 if data.dtype == INT8 else UINT8]
+    parameters = _PLAIN[INT8 if signature[2] == INT8 else UINT8]
     return data, parameters, (signature, parameters.spec, False, None)
 
 
@@ -136,5 +136,5 @@ def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -
 
     parameters = parameters.mapped(_snapshot)
     strides = batch_strides(distinct, packed.shape[1])
-    signature = given._replace(strides=(*strides, 0, 0)[:rank], place=target.place)
+    signature = given._replace(strides=(*strides, 0, 0)[:rank], kind=read(packed, "b")[1].kind, place=target.place)
     return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmsmith.api.finish import narrow
+from gemmsmith.api.finish import narrow, require_waiting
 from gemmsmith.api.operands import Operand
 from gemmsmith.api.results import ResultKeywords, prefixed
 from gemmsmith.api.sites import locate
@@ -19,6 +19,7 @@ from gemmsmith.backend import Launch, Native
 from gemmsmith.dtypes import FLOAT32, INT32, INT64, DType, limits
 from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.problem import Access, Product, merge_axes
+from gemmsmith.sizes import power_of_two
 
 _INT32_MAX = limits(INT32)[1]
 _MAX_FOLDED_ROWS = 1 << 30
@@ -40,12 +41,12 @@ class Route:
             self._check_out(out)
         others = self.parameters | ({} if out is None else {"out": out})
         operands = {"a": a.layout} if b.packed_for else {"a": a.layout, "b": b.layout}
-        self.site = site = locate(device, operands, others, b.packed_for)
+        self.site = site = locate(device, operands, others, b.layout if b.packed_for else None)
         self.device = site.device
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)
-        self.delivers_as_is = site.kind is NUMPY if self.device.place is None else not site.kind.on_host
-        self._launches: dict[tuple[bool, bool, bool], Launch] = {}
+        self.delivers_as_is = site.kind.takes_natives and site.kind.on_host == (self.device.place is None)
+        self._launches: dict[tuple[bool, bool, bool, int], Launch] = {}
         self.device.check(self._problem(False, False, self.writes_out), config)
 
     def _measure(self, a: tuple[int, ...], b: tuple[int, ...]) -> None:
@@ -80,7 +81,7 @@ class Route:
         column = rest.pop() if self.has_columns else 0
         return replace(each, strides=(*batch, rest.pop() if self.has_rows else 0, column))
 
-    def _problem(self, wide_product: bool, wide_sum: bool, into_out: bool) -> Product:
+    def _problem(self, wide_product: bool, wide_sum: bool, into_out: bool, bias_room: int = 0) -> Product:
         dtype = self._stored_dtype(wide_sum)
         rank = len(self.batch) + 2
         fresh = Layout(self.shape, (0,) * len(self.shape), dtype, NUMPY, self.device.place).densified()
@@ -97,7 +98,7 @@ class Route:
         epilogue = self.keywords.epilogue(INT64 if wide_product else INT32, INT64 if wide_sum else INT32, dtype)
         offsets = self.a.spec.nonzero, self.b.spec.nonzero
         is_packed = self.b.packed_for is not None
-        return Product(batch, m, self.n, self.k, out, a, b, tuple(inputs), epilogue, is_packed, *offsets)
+        return Product(batch, m, self.n, self.k, out, a, b, tuple(inputs), epilogue, is_packed, *offsets, bias_room)
 
     def _stored_dtype(self, wide_sum: bool) -> DType:
         """An int32 result that the bounds cannot clear is computed wide, and then checked."""
@@ -108,7 +109,11 @@ class Route:
         bound = term_reach * self.k
         wide_sum = bound + bias_reach > _INT32_MAX
         needs_check = wide_sum and self.dtype == INT32
-        key = bound > _INT32_MAX, wide_sum, into_out and not needs_check
+        if needs_check:
+            require_waiting(self.device, INT32)
+        # Rounded down, so that few bounds need a launch of their own.
+        bias_room = power_of_two(max(_INT32_MAX - bound, 0) + 1) // 2 if wide_sum else 0
+        key = bound > _INT32_MAX, wide_sum, into_out and not needs_check, bias_room
         if key not in self._launches:
             is_empty = 0 in self.shape
             self._launches[key] = _do_nothing if is_empty else self.device.product(self._problem(*key), self.config)
@@ -159,3 +164,7 @@ def find_route(
 ) -> Route:
     layout = None if out is None else Layout.of(out)
     return Route(Operand(*a), Operand(*b), ResultKeywords(*keywords), layout, device, config)
+
+
+def forget_routes() -> None:
+    find_route.cache_clear()

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gemmsmith.arrays import Array, Kind, inspect
+from gemmsmith.arrays.cupy import CUPY
+from gemmsmith.arrays.pytorch import CUDA_TENSORS
 from gemmsmith.backend import Device, Native
 from gemmsmith.cache import once
 from gemmsmith.errors import DeviceError
@@ -31,37 +35,56 @@ def _opencl_devices() -> tuple[Device, ...]:
     return default_devices()
 
 
-def device_at(place: Any) -> Device:
+def _cuda_devices() -> tuple[Device, ...]:
+    with suppress(DeviceError):  # naming one says what is missing
+        from gemmsmith.cuda import default_devices
+
+        return default_devices()
+    return ()
+
+
+def device_at(place: Any, *kinds: Kind) -> Device:
+    """The device for arrays of these kinds."""
     if place is None:
         return _cpu()
+    if isinstance(place, int):
+        from gemmsmith.cuda import device_of
+
+        return device_of(place).serving(kinds)
     from gemmsmith.opencl import device_of_queue
 
     return device_of_queue(place)
 
 
 def devices() -> list[Device]:
-    """The CPU, then each OpenCL device, GPUs first."""
-    return [_cpu(), *_opencl_devices()]
+    """The CPU, then each CUDA device, then each OpenCL device, GPUs first."""
+    return [_cpu(), *_cuda_devices(), *_opencl_devices()]
 
 
-def find_device(given: object) -> Device:
-    """The device that `device=` takes a name or a PyOpenCL queue to mean."""
+def find_device(given: Any) -> Device:
+    """The device that `device=` takes a name, or an array library's own device or queue, to mean."""
     if isinstance(given, Device):
         return given
     if type(given).__name__ == "CommandQueue":
         return device_at(given)
-    if type(given).__name__ == "device":  # PyTorch's
+    if isinstance(given, getattr(sys.modules.get("cupy.cuda"), "Device", ())):
+        return device_at(given.id, CUPY)
+    if isinstance(given, getattr(torch := sys.modules.get("torch"), "device", ())):
+        if torch and given.type == "cuda" and torch.cuda.is_available():
+            torch.cuda.init()
+            return device_at(torch.cuda.current_device() if given.index is None else given.index, CUDA_TENSORS)
         given = str(given)
     if not isinstance(given, str):
-        raise TypeError(f"device is {given!r}; pass a name, an entry of gs.devices() or a PyOpenCL queue")
+        raise TypeError(f"device is {given!r}; pass a name, an entry of gs.devices(), or a library's device or queue")
     if given == "cpu":
         return _cpu()
-    found = devices()
-    for device in found:
+    if match := re.fullmatch(r"cuda(?::([0-9]+))?", given):
+        return device_at(int(match[1] or 0))
+    for device in _opencl_devices():
         if device.name in (given, f"{given}:0"):
             return device
     hint = "install an OpenCL driver, or " if re.fullmatch("opencl(:0)?", given) else ""
-    raise DeviceError(f"there is no device {given!r}; {hint}use one of {', '.join(map(str, found))}")
+    raise DeviceError(f"there is no device {given!r}; {hint}use one of {', '.join(map(str, devices()))}")
 
 
 @dataclass(frozen=True)
@@ -91,7 +114,7 @@ class Site:
 
 
 def locate(
-    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Device | None = None
+    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Layout | None = None
 ) -> Site:
     """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
     on_devices = {name: each for name, each in {**operands, **others}.items() if each.place is not None}
@@ -99,7 +122,8 @@ def locate(
         if not layout.is_addressable:
             raise ValueError(f"{name} is unaligned or byte-swapped, which a device cannot read; copy it")
     queues = {name: layout.place for name, layout in on_devices.items()}
-    device = device_at(next(iter(queues.values()))) if queues else packed
+    packed_for = None if packed is None else device_at(packed.place)
+    device = device_at(next(iter(queues.values()))) if queues else packed_for
     if isinstance(given, str) and device is not None and given in (device.name, device.name.partition(":")[0]):
         given = device
     if given is not None or device is None:
@@ -110,10 +134,10 @@ def locate(
             if other.name == device.name:
                 raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
             raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
-    if packed is not None and packed is not device:
-        if packed.name == device.name:
+    if packed_for is not None and packed_for.place != device.place:
+        if packed_for.name == device.name:
             raise ValueError(f"b was packed for another queue of {device}; pack it with device=a.queue")
-        raise ValueError(f"b was packed for {packed}, but the call runs on {device}; pack it for that device")
+        raise ValueError(f"b was packed for {packed_for}, but the call runs on {device}; pack it for that device")
     if given is None and packed is None:
         for name, layout in operands.items():
             if layout.place != device.place:
@@ -121,7 +145,8 @@ def locate(
                     f"{name} is on the host, but {next(iter(queues))} is on {device}; "
                     f"move it with gs.to_device, or pass device={device.name!r}"
                 )
-    return Site(device, next(iter(operands.values())).kind)
+    kinds = [layout.kind for layout in (*on_devices.values(), *([packed] if packed else []))]
+    return Site(device.serving(kinds), next(iter(operands.values())).kind)
 
 
 def read(array: Array, argument: str) -> tuple[Native, Layout]:
@@ -132,4 +157,4 @@ def read(array: Array, argument: str) -> tuple[Native, Layout]:
 def to_host(array: Array) -> np.ndarray:
     """A view of a host array, or a copy of one on a device."""
     native, layout = read(array, "x")
-    return device_at(layout.place).download(native)
+    return device_at(layout.place, layout.kind).download(native)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from functools import cache, cached_property, lru_cache
-from math import prod
+from collections.abc import Sequence
+from functools import cache, cached_property
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,20 +12,20 @@ import pyopencl as cl
 
 from gemmsmith.backend import Device, Launch, Native
 from gemmsmith.cache import once
-from gemmsmith.dtypes import FLOAT64, UINT8, DType
-from gemmsmith.epilogue.values import Value, walk
-from gemmsmith.errors import DeviceError
+from gemmsmith.dtypes import DType
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.runs import align_run, aligned_pitch, sweep_run
-from gemmsmith.kernels.gpu.schedule import Schedule
+from gemmsmith.kernels.gpu.device import GpuDevice
+from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
-from gemmsmith.opencl.launch import Enqueuer, launcher
+from gemmsmith.opencl.launch import launcher
 from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
 from gemmsmith.opencl.programs import describe, driver_errors
-from gemmsmith.problem import Access, Product, Sweep
 
 
-class OpenClDevice(Device):
+class OpenClDevice(GpuDevice):
+    configs = (Blocks, Tiled)
+    config_advice = "not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled"
+
     def __init__(self, hardware: cl.Device, queue: cl.CommandQueue | None = None):
         self._hardware, self._queue = hardware, queue
         self.gpu = describe(hardware)
@@ -65,45 +65,11 @@ class OpenClDevice(Device):
     def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
         return may_overlap(out, arrays)
 
-    def check(self, problem: Product, config: object) -> None:
-        self._check_float64(problem.result())
-        if config is not None and not isinstance(config, Blocks | Tiled):
-            raise TypeError(f"config is {config!r}, which is not for OpenCL; use gs.Blocks or gemmsmith.opencl.Tiled")
-        if isinstance(config, Tiled) and not self.gpu.fits(config, problem):
-            raise ValueError(
-                f"config is {config!r}, but a group on {self} has {self.gpu.max_threads} threads and "
-                f"{self.gpu.local_bytes} bytes of local memory; use smaller tiles"
-            )
+    def starts_aligned(self, array: Native) -> bool:
+        return starts_aligned(array)
 
-    def _check_float64(self, *results: Value) -> None:
-        if not self.gpu.has_float64 and any(value.dtype == FLOAT64 for value in walk(results)):
-            raise DeviceError(f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU")
-
-    def product(self, problem: Product, config: object) -> Launch:
-        assert config is None or isinstance(config, Blocks | Tiled)
-
-        @cache
-        def prepare(a_aligned: bool, b_aligned: bool) -> Launch:
-            return launcher(self._memory, Schedule(problem, self.gpu, config, (a_aligned, b_aligned)))
-
-        prepare(True, True)
-        return lambda arrays: prepare(starts_aligned(arrays[1]), starts_aligned(arrays[2]))(arrays)
-
-    def sweep(self, problem: Sweep) -> Launch:
-        self._check_float64(*problem.results)
-        return Enqueuer(self._memory.queue, sweep_run(problem, self.gpu, tuple(range(len(problem.accesses)))))
-
-    def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
-        """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
-        packed = self.empty((prod(batch), n * aligned_pitch(k)), UINT8)
-        if packed.size:
-            _packer(self, batch, k, n, access)((packed, b))
-        return packed
-
-
-@lru_cache(maxsize=256)
-def _packer(device: OpenClDevice, batch: tuple[int, ...], k: int, n: int, access: Access) -> Launch:
-    return Enqueuer(device._memory.queue, align_run(batch, n, k, access.transposed(), device.gpu, (0, 1)))
+    def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
+        return launcher(self._memory, runs, scratch)
 
 
 def _is_gpu(hardware: cl.Device) -> bool:

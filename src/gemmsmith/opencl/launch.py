@@ -10,9 +10,9 @@ import numpy as np
 import pyopencl as cl
 
 from gemmsmith.backend import Launch, Native
+from gemmsmith.dtypes import DType
 from gemmsmith.kernels.gpu.frame import KERNEL_NAME
 from gemmsmith.kernels.gpu.runs import Run
-from gemmsmith.kernels.gpu.schedule import Schedule
 from gemmsmith.opencl.memory import Memory
 from gemmsmith.opencl.programs import build, driver_errors, translated
 
@@ -53,13 +53,13 @@ class Enqueuer:
             arrays[index].events[:] = (done,)  # it follows the events that were there
 
 
-def launcher(memory: Memory, schedule: Schedule) -> Launch:
-    enqueuers = [Enqueuer(memory.queue, run) for run in schedule.runs]
+def launcher(memory: Memory, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]]) -> Launch:
+    enqueuers = [Enqueuer(memory.queue, run) for run in runs]
     if len(enqueuers) == 1:
         return enqueuers[0]
 
     def launch(arrays: tuple[Native, ...]) -> None:
-        arrays += tuple([memory.empty((size,), dtype) for size, dtype in schedule.scratch])
+        arrays += tuple([memory.empty((size,), dtype) for size, dtype in scratch])
         for enqueue in enqueuers:
             enqueue(arrays)
 

@@ -15,6 +15,7 @@ from gemmsmith.backend import Native
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.opencl.programs import driver_errors, translated
+from gemmsmith.sizes import span
 
 _MOST_POOLED_UPLOAD = 16 << 20  # copying more takes longer than allocating does
 
@@ -74,17 +75,15 @@ class Memory:
             low = -int(array.offset)
         memory, start = np.empty(high - low, UINT8), int(array.offset) + low
         with driver_errors():
-            span = cl_array.Array(
+            covered = cl_array.Array(
                 self.queue, memory.shape, UINT8, data=array.base_data, offset=start, events=array.events
             )
-            span.get(ary=memory)
+            covered.get(ary=memory)
         return np.ndarray(array.shape, array.dtype, memory, -low, array.strides)
 
 
 def _span(array: Native) -> tuple[int, int]:
-    """The bytes that an array covers, counted from its first element."""
-    reaches = [int(stride) * (int(size) - 1) for size, stride in zip(array.shape, array.strides, strict=True)]
-    return sum(x for x in reaches if x < 0), sum(x for x in reaches if x > 0) + array.dtype.itemsize
+    return span(array.shape, array.strides, array.dtype.itemsize)
 
 
 def _origin(buffer: Any) -> tuple[int, int]:
@@ -99,7 +98,6 @@ def _origin(buffer: Any) -> tuple[int, int]:
 
 
 def starts_aligned(array: Native) -> bool:
-    """Whether the first byte lies on a chunk. A plan's signature does not say."""
     buffer = array.base_data
     return not (array.offset + (0 if type(buffer) is tools.PooledBuffer else _origin(buffer)[1])) % CHUNK
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyopencl as cl
 
 from gemmsmith import cache
 from gemmsmith.errors import DeviceError
-from gemmsmith.kernels.gpu.heuristics import Gpu
-from gemmsmith.kernels.gpu.target import MMA_SYNC, OPENCL, PORTABLE_DOT, PTX_DOT, Target
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.target import HOPPER_CAPABILITY, OPENCL, nvidia_target
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
@@ -64,12 +65,11 @@ def describe(device: cl.Device) -> Gpu:
     extensions, capability, local_bytes = device.extensions.split(), (0, 0), device.local_mem_size
     if "cl_nv_device_attribute_query" in extensions:  # such a driver takes inline PTX
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
-    if capability == (9, 0):
+    if capability == HOPPER_CAPABILITY:
         local_bytes = 227 << 10  # the driver reports 48 KB, yet gives a kernel all that the chip has
     local_bytes -= _DRIVERS_LOCAL_BYTES
-    dot, mma = PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= (8, 0) else None
     return Gpu(
-        Target(OPENCL, dot, mma, _rounds_division(device)),
+        replace(nvidia_target(OPENCL, capability), rounds_division=_rounds_division(device)),
         units=device.max_compute_units,
         max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=local_bytes,

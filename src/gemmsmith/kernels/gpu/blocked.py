@@ -7,6 +7,7 @@ from functools import cache
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.code import word_of
 from gemmsmith.kernels.gpu.frame import Frame, Source
+from gemmsmith.kernels.gpu.grid import enter_block, shared_block
 from gemmsmith.kernels.gpu.product import A, B, ProductKey, Side, begin_piece, exact, hoist_uniform
 
 
@@ -39,8 +40,9 @@ class _Lines:
 @cache
 def blocked_kernel(key: ProductKey, blocks: Blocks, threads: int) -> Source:
     """A group takes `blocks_per_group` blocks, each with `threads_across` work-items side by side."""
-    frame = Frame(key.signature, threads, shares_groups=True)
+    frame = Frame(key.signature, threads)
     code = frame.code
+    enter_block(frame, shared_block(frame))
     begin_piece(frame)
     code(f"int own_row = worker / (int){frame['threads_across']} * {blocks.m0};")
     code(f"int own_column = worker % (int){frame['threads_across']} * {blocks.n0};")

@@ -51,7 +51,7 @@ class Code:
     def ptx(
         self, text: str, outputs: Sequence[str] = (), inputs: Sequence[str] = (), touches_memory: bool = False
     ) -> None:
-        """Inline PTX, kept in program order. Operands are written with their constraints, as `"r"(x)`."""
+        """Inline PTX, kept in program order."""
         clobbers = ' : "memory"' if touches_memory else ""
         self(f'__asm__ volatile("{text}" : {", ".join(outputs)} : {", ".join(inputs)}{clobbers});')
 
@@ -64,6 +64,11 @@ class Code:
 
     def add_bytes(self, acc: str, word: str, signed: bool) -> None:
         self.dot(acc, word, signed, "0x01010101u", False)
+
+
+def operands(constraint: str, *values: object) -> list[str]:
+    """For `Code.ptx`."""
+    return [f'"{constraint}"({value})' for value in values]
 
 
 def word_of(values: Sequence[str], bits: int = 8) -> str:

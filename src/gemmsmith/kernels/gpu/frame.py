@@ -1,7 +1,8 @@
-"""The frame that every GPU kernel shares: its arguments, its group's share of the work, and its arrays.
+"""The frame that every GPU kernel shares: its arguments and its arrays.
 
-A kernel takes a pointer for each array that it uses, then a struct of what changes from call to call (the
-arrays' byte offsets, and host scalars), then a struct of the sizes and strides that are fixed for a plan.
+A kernel takes a tensor map for each array that the copy engine reads, a pointer for each array that it uses, a
+struct of what changes from call to call (the arrays' byte offsets, and host scalars), and a struct of the sizes and
+strides that are fixed for a plan.
 """
 
 from __future__ import annotations
@@ -15,12 +16,16 @@ from gemmsmith.kernels.gpu.code import Code
 from gemmsmith.kernels.gpu.printer import CPrinter, type_of
 from gemmsmith.kernels.gpu.target import Target
 from gemmsmith.problem import Access
+from gemmsmith.sizes import ceil_div
 
 KERNEL_NAME = "gemmsmith"
 
-# Groups run down this many blocks of rows before they move across, so that those running together share
-# their operands in L2.
-_STRIP = 8
+_ARRAYS = "ARRAYS"  # stands for their declarations, until it is known which are used
+_RECIPROCAL = "_reciprocal"
+_QUOTIENT = (
+    "FUNCTION uint quotient(uint x, long reciprocal) { return (ulong)x * (uint)reciprocal >> (reciprocal >> 32); }"
+)
+_TENSOR_MAP = "struct __align__(64) TensorMap { uchar opaque[128]; };"
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,13 @@ class Signature:
 
 @dataclass(frozen=True)
 class Source:
-    """A kernel. `pointers` and `scalars` say which of the launch's arrays it takes, and how."""
+    """A kernel. `maps`, `pointers` and `scalars` say which of the launch's arrays it takes, and how."""
 
     text: str
     threads: int
+    local_bytes: int
     outputs: int
+    maps: tuple[int, ...]
     pointers: tuple[int, ...]
     scalars: tuple[int, ...]
     call_format: str  # for the `struct` module
@@ -64,52 +71,55 @@ class Source:
         axes = (*(f"batch{axis}" for axis in range(len(batch))), "row", "column")
         for each in accesses:
             known |= {f"{each.name}_{axis}": stride for axis, stride in zip(axes, each.strides, strict=True)}
-        return [known[name] for name in self.fields]
+        return [
+            _reciprocal(known[name.removesuffix(_RECIPROCAL)]) if name.endswith(_RECIPROCAL) else known[name]
+            for name in self.fields
+        ]
+
+
+def _reciprocal(divisor: int) -> int:
+    """A multiplier, and above it a shift, that together divide any number below 2**31."""
+    shift = 31 + (divisor - 1).bit_length()
+    return shift << 32 | ceil_div(1 << shift, divisor)
 
 
 class Frame:
-    """Declares `first_row`, `first_column`, the `rows` and `columns` of this group's block, and its `piece` of K.
+    """`residents` groups are to fit on a compute unit at once. With 0, the compiler decides."""
 
-    Blocks are numbered along one axis, which has no small limit. A kernel without barriers may
-    put `blocks_per_group` of them in each group, and number each one's threads by `worker`.
-    """
-
-    def __init__(
-        self,
-        signature: Signature,
-        threads: int,
-        block_m: object = None,
-        block_n: object = None,
-        shares_groups: bool = False,
-    ):
-        self.signature, self.threads = signature, threads
-        self.code = code = Code(signature.target)
+    def __init__(self, signature: Signature, threads: int, residents: int = 0, awaits_inputs: bool = True):
+        self.signature, self.threads, self._residents = signature, threads, residents
+        self.code = Code(signature.target)
         self.slots = {each.name: each for each in signature.slots}
         self._fields: dict[str, None] = {}
         self._used: set[str] = set()
+        self._mapped: set[str] = set()
+        self._local_bytes = 0
+        if awaits_inputs:
+            self.code("AWAIT_INPUTS;")
 
-        down, across = (code.let("uint", name, self[name]) for name in ("blocks_m", "blocks_n"))
-        code("uint block_number = GROUP;")
-        if shares_groups:
-            code(f"int sharers = {self['blocks_per_group']}, workers = {threads} / sharers, worker = THREAD % workers;")
-            code("block_number = block_number * sharers + THREAD / workers;")
-            code(f"if (block_number >= {self['blocks']}) return;")
-        code(f"uint item = block_number / ({down} * {across}), block = block_number % ({down} * {across});")
-        code(f"uint strip = block / ({_STRIP} * {across}) * {_STRIP};")
-        code(f"uint strip_height = min({down} - strip, {_STRIP}u), in_strip = block - strip * {across};")
-        self._share("row", "m", "strip + in_strip % strip_height", block_m or self["block_m"])
-        self._share("column", "n", "in_strip / strip_height", block_n or self["block_n"])
-        code(f"uint piece = item % (uint){self['pieces']};")
-        code(f"item /= (uint){self['pieces']};")
-        for axis in range(signature.batch_rank - 1, 0, -1):
-            code(f"uint index{axis} = item % (uint){self[f'batch{axis}']};")
-            code(f"item /= (uint){self[f'batch{axis}']};")
-        code("uint index0 = item;")
-        self._header, code.lines = code.lines, []
+    def declare_memory(self, size: int) -> None:
+        """The group's local memory, as the bytes `memory`."""
+        self._local_bytes = size
+        self.code(f"LOCAL_MEMORY({size});")
 
-    def _share(self, axis: str, size: str, index: str, block: object) -> None:
-        self.code(f"long first_{axis} = (long)({index}) * {block};")
-        self.code(f"int {axis}s = (int)min({self[size]} - first_{axis}, (long){block});")
+    def declare_arrays(self) -> None:
+        """Point each array's name at its matrix for the batch indices in scope."""
+        self.code(_ARRAYS)
+
+    def divided(self, dividend: str, name: str, unless: tuple[str, str] | None = None) -> tuple[str, str]:
+        """The quotient and the remainder by a number of the plan, or by another `unless` a condition holds."""
+        self.code.functions["quotient"] = _QUOTIENT
+        divisor, reciprocal = (
+            f"({unless[0]} ? {self[unless[1] + suffix]} : {self[name + suffix]})" if unless else self[name + suffix]
+            for suffix in ("", _RECIPROCAL)
+        )
+        quotient = self.code.let("uint", "whole", f"quotient({dividend}, {reciprocal})")
+        return quotient, self.code.let("uint", "rest", f"{dividend} - {quotient} * (uint){divisor}")
+
+    def tensor_map(self, name: str) -> str:
+        self.code.functions["TensorMap"] = _TENSOR_MAP
+        self._mapped.add(name)
+        return f"&{name}_map"
 
     def __getitem__(self, name: str) -> str:
         """A long that is fixed for the plan."""
@@ -158,13 +168,14 @@ class Frame:
         used = [(index, each) for index, each in enumerate(signature.slots) if each.name in self._used]
         pointers = {index: each for index, each in used if not each.by_value}
         scalars = {index: each for index, each in used if each.by_value}
-        parameters, starts = [], []
+        maps = {index: each for index, each in enumerate(signature.slots) if each.name in self._mapped}
+        parameters, starts = [f"const __grid_constant__ TensorMap {each.name}_map" for each in maps.values()], []
         for index, each in pointers.items():
             constness = "const " * (index >= signature.outputs)
             type_ = f"GLOBAL {constness}{type_of(each.dtype)} *"
             steps = "".join(f" + index{x} * {self[f'{each.name}_batch{x}']}" for x in range(signature.batch_rank))
             parameters.append(f"GLOBAL {constness}uchar *{each.name}_buffer")
-            starts.append(f"  {type_}{each.name} = ({type_})({each.name}_buffer + call.{each.name}){steps};")
+            starts.append(f"{type_}{each.name} = ({type_})({each.name}_buffer + call.{each.name}){steps};")
         changing = [f"long {x.name};" for x in pointers.values()]
         changing += [f"{type_of(x.dtype)} {x.name};" for x in scalars.values()]
         lines = [
@@ -173,15 +184,12 @@ class Frame:
             f"typedef struct {{ {' '.join(changing)} }} Call;",
             f"typedef struct {{ long {', '.join(self._fields)}; }} Sizes;",
             *code.functions.values(),
-            f"KERNEL({self.threads}) void {KERNEL_NAME}({', '.join(parameters)}, Call call, Sizes sizes) {{",
-            *self._header,
-            *starts,
-            *code.lines,
+            f"KERNEL({self.threads}, {self._residents}) void {KERNEL_NAME}(",
+            f"    {', '.join(parameters)}, Call call, Sizes sizes) {{",
+            *(line.replace(_ARRAYS, start) for line in code.lines for start in (starts if _ARRAYS in line else [""])),
             "}",
         ]
         # The closing "0q" pads the struct to a whole long, as C does.
         call_format = "q" * len(pointers) + "".join(x.dtype.char for x in scalars.values()) + "0q"
-        text = "\n".join(lines)
-        return Source(
-            text, self.threads, signature.outputs, tuple(pointers), tuple(scalars), call_format, tuple(self._fields)
-        )
+        arguments = tuple(maps), tuple(pointers), tuple(scalars), call_format, tuple(self._fields)
+        return Source("\n".join(lines), self.threads, self._local_bytes, signature.outputs, *arguments)

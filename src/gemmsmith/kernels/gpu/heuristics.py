@@ -1,39 +1,16 @@
-"""Choosing a kernel and its tiles from what a device can do."""
+"""Choosing between the tiled and the register-blocked kernel, and their sizes, from what a device can do."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from gemmsmith.dtypes import INT64
-from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.product import unfinished
-from gemmsmith.kernels.gpu.target import Target
+from gemmsmith.kernels.gpu.choice import Choice, piece_depth
+from gemmsmith.kernels.gpu.fragments import FRAGMENT
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.operands import Copy, Operand
+from gemmsmith.kernels.gpu.product import A, unfinished
 from gemmsmith.kernels.gpu.tiled import Tiled
-from gemmsmith.kernels.gpu.warps import FRAGMENT
 from gemmsmith.problem import Product
-from gemmsmith.sizes import ceil_div, power_of_two, round_up
-
-
-@dataclass(frozen=True)
-class Gpu:
-    target: Target
-    units: int
-    max_threads: int  # in a group
-    local_bytes: int  # for a group
-    has_fast_local_memory: bool
-    has_float64: bool
-
-    @property
-    def group_size(self) -> int:
-        """For kernels that work at any size."""
-        return min(256, 1 << self.max_threads.bit_length() - 1)
-
-    def fits(self, config: Tiled, problem: Product) -> bool:
-        if piece_depth(problem, self, config) < problem.k:
-            problem = unfinished(problem)
-        return config.threads <= self.max_threads and config.local_bytes(problem.result()) <= self.local_bytes
-
+from gemmsmith.sizes import ceil_div, power_of_two
 
 # Shapes of tile, as (block_m, block_n, warps_m, warps_n), largest first. Each is a compiled kernel, so M meets
 # only these few however it varies.
@@ -48,7 +25,6 @@ _LOAD_COST = 16
 # Splitting K takes a second launch, which only a long serial loop repays.
 _SPLIT_FROM_K = 12288
 _LEAST_PIECE = 2048
-_PIECE_MULTIPLE = 256
 
 # Matrices this small would leave most of even one fragment empty.
 _TINY_RESULT = 64
@@ -58,7 +34,27 @@ _ALIGN_FROM_READS = 256
 _ALIGN_FROM_WORK = 1 << 30
 
 
-def choose(problem: Product, gpu: Gpu, is_aligned: bool) -> Blocks | Tiled:
+def choose(problem: Product, gpu: Gpu, a: Operand, b: Operand, config: Blocks | Tiled | None) -> Choice:
+    copies = _copy(problem, gpu, a), _copy(problem, gpu, b)
+    if config is None:
+        config = _kernel(problem, gpu, a.after(copies[0]).is_aligned and b.after(copies[1]).is_aligned)
+    if isinstance(config, Blocks):
+        return Choice(config, piece_depth(problem))
+    if not _fits(config, problem, gpu):
+        raise ValueError(
+            f"config is {config!r}, but a group on this device has {gpu.max_threads} threads and "
+            f"{gpu.local_bytes} bytes of local memory; use smaller tiles"
+        )
+    return Choice(config, _piece_depth(problem, gpu, config), copies)
+
+
+def _fits(config: Tiled, problem: Product, gpu: Gpu) -> bool:
+    if _piece_depth(problem, gpu, config) < problem.k:
+        problem = unfinished(problem)
+    return config.threads <= gpu.max_threads and config.local_bytes(problem.result()) <= gpu.local_bytes
+
+
+def _kernel(problem: Product, gpu: Gpu, is_aligned: bool) -> Blocks | Tiled:
     """`is_aligned` says whether a tiled kernel would read both operands in aligned chunks."""
     if problem.m * problem.n <= _TINY_RESULT and problem.k <= _TINY_DEPTH and problem.count > gpu.units:
         return Blocks(2, 2, 4)
@@ -85,7 +81,7 @@ def _fitted(shape: tuple[int, int, int, int], problem: Product, gpu: Gpu, is_ali
     stages = max(min(most_stages, ceil_div(problem.k, block_k) + 1), 2)
     for depth, count in (block_k, stages), (64, stages), (64, min(stages, 3)), (64, 2):
         config = Tiled(block_m, block_n, depth, warps_m, warps_n, count)
-        if gpu.fits(config, problem):
+        if _fits(config, problem, gpu):
             return config
     return None
 
@@ -96,22 +92,21 @@ def _tiles(problem: Product, config: Tiled) -> int:
 
 def _cost(problem: Product, gpu: Gpu, config: Tiled) -> int:
     """The work of the busiest compute unit."""
-    depth = min(piece_depth(problem, gpu, config), max(problem.k, 1))
+    depth = min(_piece_depth(problem, gpu, config), max(problem.k, 1))
     turns = ceil_div(_tiles(problem, config) * ceil_div(max(problem.k, 1), depth), gpu.units)
     area, lines = config.block_m * config.block_n, config.block_m + config.block_n
     return turns * (area * (depth + _EPILOGUE_DEPTH) + _LOAD_COST * lines * depth)
 
 
-def piece_depth(problem: Product, gpu: Gpu, config: Blocks | Tiled) -> int:
-    """How much of K one group takes. K is split to keep wide sums exact, and to fill a device."""
-    pieces = ceil_div(problem.k, EXACT_DEPTH) if problem.epilogue.product_dtype == INT64 else 1
-    pieces = max(pieces, ceil_div(problem.k, 1 << 30), 1)  # kernels count a piece's steps in 32 bits
-    if isinstance(config, Tiled) and problem.k >= _SPLIT_FROM_K:
-        to_fill = gpu.units * max(8 // (config.warps_m * config.warps_n), 1) // _tiles(problem, config)
-        pieces = max(pieces, min(to_fill, problem.k // _LEAST_PIECE))
-    return round_up(max(ceil_div(problem.k, pieces), 1), _PIECE_MULTIPLE)
+def _piece_depth(problem: Product, gpu: Gpu, config: Tiled) -> int:
+    """How much of K one group takes. A deep one is split to fill the device."""
+    to_fill = gpu.units * max(8 // (config.warps_m * config.warps_n), 1) // _tiles(problem, config)
+    return piece_depth(problem, min(to_fill, problem.k // _LEAST_PIECE) if problem.k >= _SPLIT_FROM_K else 1)
 
 
-def repays_aligning(problem: Product, reads: int) -> bool:
-    """Whether an operand whose bytes are each used `reads` times is worth copying into aligned rows."""
-    return reads >= _ALIGN_FROM_READS and problem.count * problem.m * problem.n * problem.k >= _ALIGN_FROM_WORK
+def _copy(problem: Product, gpu: Gpu, operand: Operand) -> Copy:
+    # Without a matrix instruction, an operand that runs across K is read by bytes however it is aligned.
+    gains = not operand.is_aligned and (operand.runs_along_k or gpu.target.mma is not None)
+    reads = problem.n if operand.side is A else problem.m
+    repays = reads >= _ALIGN_FROM_READS and problem.count * problem.m * problem.n * problem.k >= _ALIGN_FROM_WORK
+    return Copy.ALIGNED if gains and repays else Copy.NONE

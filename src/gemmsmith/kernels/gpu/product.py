@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from gemmsmith.dtypes import INT8
+from gemmsmith.dtypes import INT8, INT32, INT64
 from gemmsmith.epilogue.output import Epilogue
 from gemmsmith.epilogue.values import Value, Varies
 from gemmsmith.kernels.gpu.frame import Frame, Signature, slot
@@ -19,6 +19,11 @@ class ProductKey:
     signature: Signature
     epilogue: Epilogue
     result: Value
+    narrow_result: Value | None  # the same in fewer steps, while a bias is within the product's `bias_room`
+
+    @property
+    def results(self) -> tuple[Value, ...]:
+        return (self.result,) if self.narrow_result is None else (self.result, self.narrow_result)
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,17 @@ B = Side("b", "column", "row", Varies.BY_COLUMN)
 def product_key(problem: Product, target: Target) -> ProductKey:
     a, b = slot(problem.a, A.dense_axis(problem.a)), slot(problem.b, B.dense_axis(problem.b))
     slots = (slot(problem.out), a, b, *map(slot, problem.inputs))
-    return ProductKey(Signature(target, slots, len(problem.batch)), problem.epilogue, problem.result())
+    signature = Signature(target, slots, len(problem.batch))
+    return ProductKey(signature, problem.epilogue, problem.result(), _narrow_result(problem))
+
+
+def _narrow_result(problem: Product) -> Value | None:
+    """A bias on a device has no known bound, so it is added in INT64. A kernel may look at it, and find it small."""
+    epilogue = problem.epilogue
+    is_per_line = any(x.name == "bias" and x.dtype == INT32 and x.varies != Varies.BY_ELEMENT for x in problem.inputs)
+    if not is_per_line or (epilogue.product_dtype, epilogue.biased_dtype) != (INT32, INT64):
+        return None
+    return replace(problem, epilogue=replace(epilogue, biased_dtype=INT32)).result()
 
 
 def unfinished(problem: Product) -> Product:
@@ -84,4 +99,4 @@ def exact(key: ProductKey, wrapped: str) -> str:
 
 def hoist_uniform(frame: Frame, key: ProductKey) -> Mapping[Value, str]:
     known = {key.epilogue.depth: exact(key, "depth")}
-    return known | frame.hoist([key.result], Varies.NEVER, None, known)
+    return known | frame.hoist(key.results, Varies.NEVER, None, known)

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from math import prod
 
-from gemmsmith.dtypes import UINT8, DType
+from gemmsmith.dtypes import UINT8
 from gemmsmith.epilogue.values import Value, Varies
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.blocked import blocked_kernel
-from gemmsmith.kernels.gpu.chunks import CHUNK, COPIED_CHUNKS, align_kernel
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.copies import COPIED_CHUNKS, TURNED_ROWS, align_kernel, turn_kernel, turned_columns
+from gemmsmith.kernels.gpu.fragments import WARP
 from gemmsmith.kernels.gpu.frame import Signature, Source, slot
-from gemmsmith.kernels.gpu.heuristics import Gpu
+from gemmsmith.kernels.gpu.grid import grid_numbers
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.operands import aligned_pitch, dense_access
 from gemmsmith.kernels.gpu.product import A, product_key
 from gemmsmith.kernels.gpu.sweep import sweep_kernel
 from gemmsmith.kernels.gpu.target import PORTABLE_DOT
 from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel
-from gemmsmith.kernels.gpu.warps import WARP
 from gemmsmith.problem import Access, Product, Sweep
-from gemmsmith.sizes import batch_strides, ceil_div, power_of_two, round_up
+from gemmsmith.sizes import ceil_div, power_of_two
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """An array of bytes as the copy engine sees it, densest axis first. That axis has no entry in `strides`."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,8 @@ class Run:
     groups: int
     sizes: list[int]
     arrays: tuple[int, ...]
+    cluster: int = 1
+    maps: tuple[TensorMap, ...] = ()
 
 
 def _run(
@@ -38,21 +51,9 @@ def _run(
     arrays: tuple[int, ...],
     numbers: dict[str, int],
 ) -> Run:
-    numbers = {"pieces": 1, "blocks_per_group": 1} | numbers
-    numbers |= {f"blocks_{axis}": ceil_div(numbers[axis], numbers[f"block_{axis}"]) for axis in "mn"}
-    numbers["blocks"] = blocks = prod(batch) * numbers["pieces"] * numbers["blocks_m"] * numbers["blocks_n"]
-    if blocks >= 1 << 31:
-        raise ValueError(f"this has {blocks} blocks of work, and a launch takes 2**31; split the batch")
-    groups = ceil_div(blocks, numbers["blocks_per_group"])
+    numbers = grid_numbers(batch, numbers)
+    groups = ceil_div(numbers["blocks"], numbers["blocks_per_group"])
     return Run(source, groups, source.sizes(numbers, batch, accesses), arrays)
-
-
-def dense_access(name: str, dtype: DType, batch: tuple[int, ...], rows: int, pitch: int) -> Access:
-    return Access(name, dtype, (*batch_strides(batch, rows * pitch), pitch, 1))
-
-
-def aligned_pitch(size: int) -> int:
-    return round_up(size, CHUNK)
 
 
 def _end(access: Access, shape: tuple[int, ...]) -> int:
@@ -91,18 +92,36 @@ def align_run(
     out = dense_access("out", UINT8, batch, rows, aligned_pitch(columns))
     source, threads = replace(source, name="source", dtype=UINT8), gpu.group_size
     dense = A.dense_axis(source)
-    widest = max(threads // WARP, 1) if dense == "row" else min(threads, WARP)
-    across = min(power_of_two(ceil_div(columns, CHUNK)), widest)
-    numbers = {
-        "m": rows,
-        "n": columns,
-        "block_m": threads // across * COPIED_CHUNKS,
-        "block_n": across * CHUNK,
-        "threads_across": across,
-        "source_end": _end(source, (*batch, rows, columns)),
-    }
     signature = Signature(gpu.target, (slot(out, "column"), slot(source, dense)), len(batch))
-    return _run(align_kernel(signature, threads), batch, (out, source), arrays, numbers)
+    numbers = {"m": rows, "n": columns, "source_end": _end(source, (*batch, rows, columns))}
+    if dense == "row" and threads >= WARP and gpu.has_fast_local_memory:
+        kernel = turn_kernel(signature, threads)
+        numbers |= {"block_m": TURNED_ROWS, "block_n": turned_columns(threads)}
+    else:
+        kernel, chunks = align_kernel(signature, threads), ceil_div(columns, CHUNK)
+        across = ceil_div(chunks, ceil_div(chunks, min(threads, 2 * WARP)))
+        down = threads // across
+        numbers |= {"block_m": down * COPIED_CHUNKS, "block_n": across * CHUNK}
+        numbers |= {"threads_across": across, "threads_down": down}
+    return _run(kernel, batch, (out, source), arrays, numbers)
+
+
+def product_numbers(problem: Product, piece_k: int) -> dict[str, int]:
+    """With more than one piece of K, `out` is that many dense arrays, one after another."""
+    m, n, k = problem.m, problem.n, problem.k
+    return {
+        "m": m,
+        "n": n,
+        "k": k,
+        "piece_k": piece_k,
+        "pieces": max(ceil_div(k, piece_k), 1),
+        "out_piece": problem.count * m * n,
+        "a_end": _end(problem.a, (*problem.batch, m, k)),
+        "b_end": _end(problem.b, (*problem.batch, k, n)),
+        "wants_row_sums": int(problem.b_offset),
+        "wants_column_sums": int(problem.a_offset),
+        "bias_room": problem.bias_room,
+    }
 
 
 def product_run(
@@ -113,19 +132,7 @@ def product_run(
     piece_k: int,
     arrays: tuple[int, ...],
 ) -> Run:
-    """With more than one piece of K, `out` is that many dense arrays, one after another."""
-    m, n, k, target = problem.m, problem.n, problem.k, gpu.target
-    numbers = {
-        "m": m,
-        "n": n,
-        "k": k,
-        "piece_k": piece_k,
-        "pieces": max(ceil_div(k, piece_k), 1),
-        "out_piece": problem.count * m * n,
-        "a_end": _end(problem.a, (*problem.batch, m, k)),
-        "b_end": _end(problem.b, (*problem.batch, k, n)),
-        "wants_row_sums": int(problem.b_offset),
-    }
+    m, n, target, numbers = problem.m, problem.n, gpu.target, product_numbers(problem, piece_k)
     if isinstance(config, Tiled):
         if config.portable:
             target = replace(target, dot=PORTABLE_DOT, mma=None)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.formats import stored
 from gemmsmith.epilogue.values import Varies, named
-from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.chunks import CHUNK
-from gemmsmith.kernels.gpu.heuristics import Gpu, choose, piece_depth, repays_aligning
-from gemmsmith.kernels.gpu.product import A, B, Side, unfinished
-from gemmsmith.kernels.gpu.runs import Run, align_run, aligned_pitch, dense_access, product_run, sweep_run
-from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.kernels.gpu import heuristics
+from gemmsmith.kernels.gpu.choice import Choice, Config
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hopper import costs
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.hopper.run import hopper_run
+from gemmsmith.kernels.gpu.operands import Copy, Operand, aligned_pitch, dense_access
+from gemmsmith.kernels.gpu.product import A, B, unfinished
+from gemmsmith.kernels.gpu.runs import Run, align_run, product_run, sweep_run
 from gemmsmith.problem import Access, Product, Sweep, element_of
 from gemmsmith.sizes import ceil_div
 
@@ -26,54 +29,43 @@ def _unpacked(problem: Product) -> Product:
     return replace(problem, b=weights, packed=False)
 
 
-@dataclass(frozen=True)
-class _Operand:
-    """An operand as it lies in memory: `rows` runs of `columns` bytes."""
+def choose(problem: Product, gpu: Gpu, config: Config | None, starts_aligned: tuple[bool, bool]) -> Choice:
+    """`starts_aligned` says whether the first byte of each operand lies on a chunk.
 
-    access: Access
-    rows: int
-    columns: int
-    is_transposed: bool
-    is_aligned: bool
-    repays_aligning: bool
-
-    @staticmethod
-    def of(side: Side, problem: Product, gpu: Gpu, starts_aligned: bool) -> _Operand:
-        access, rows, columns = (problem.a, problem.m, problem.k) if side is A else (problem.b, problem.k, problem.n)
-        dense = side.dense_axis(access)
-        if is_transposed := (dense or side.k_axis) == "row":
-            access, rows, columns = access.transposed(), columns, rows
-        is_aligned = bool(dense) and starts_aligned and not any(stride % CHUNK for stride in access.strides[:-1])
-        # Without a matrix instruction, an operand that runs across K is read by bytes however it is aligned.
-        gains = not is_aligned and (dense != side.line_axis or gpu.target.mma is not None)
-        repays = gains and repays_aligning(problem, reads=problem.n if side is A else problem.m)
-        return _Operand(access, rows, columns, is_transposed, is_aligned, repays)
+    Raises ValueError if the caller's `config` does not fit on the device.
+    """
+    problem = _unpacked(problem)
+    a, b = Operand.of(A, problem, starts_aligned[0]), Operand.of(B, problem, starts_aligned[1])
+    if isinstance(config, Hopper) or (config is None and costs.suits(problem, gpu)):
+        return costs.choose(problem, gpu, a, b, config)
+    return heuristics.choose(problem, gpu, a, b, config)
 
 
 class Schedule:
     """`runs` over the product's arrays, which are followed by `scratch` arrays of these sizes and dtypes."""
 
-    def __init__(self, problem: Product, gpu: Gpu, config: Blocks | Tiled | None, starts_aligned: tuple[bool, bool]):
-        """`starts_aligned` says whether the first byte of each operand lies on a chunk."""
+    def __init__(self, problem: Product, gpu: Gpu, config: Config | None, starts_aligned: tuple[bool, bool]):
         self.runs: list[Run] = []
         self.scratch: list[tuple[int, DType]] = []
         self._gpu, self._given = gpu, len(problem.accesses)
         self._arrays = {each.name: index for index, each in enumerate(problem.accesses)}
 
+        self.choice = choice = choose(problem, gpu, config, starts_aligned)
         problem = _unpacked(problem)
-        a, b = _Operand.of(A, problem, gpu, starts_aligned[0]), _Operand.of(B, problem, gpu, starts_aligned[1])
-        aligned = a.is_aligned or a.repays_aligning, b.is_aligned or b.repays_aligning
-        config = config or choose(problem, gpu, all(aligned))
-        if isinstance(config, Tiled) and a.repays_aligning:
-            problem = replace(problem, a=self._align(a, problem.batch))
-        if isinstance(config, Tiled) and b.repays_aligning:
-            problem = replace(problem, b=self._align(b, problem.batch))
-
-        depth = piece_depth(problem, gpu, config)
-        count = ceil_div(problem.k, depth)
+        a, b = (
+            self._copied(Operand.of(side, problem, aligned), copy)
+            for side, aligned, copy in zip((A, B), starts_aligned, choice.copies, strict=True)
+        )
+        problem = replace(problem, a=a.in_product, b=b.in_product)
+        count = ceil_div(problem.k, choice.piece_k)
         first = self._pieces(problem, count) if count > 1 else problem
-        arrays = self._arrays | {"out": self._arrays.get("partials", 0)}
-        self.runs.append(product_run(first, gpu, config, aligned, depth, tuple(arrays[x.name] for x in first.accesses)))
+        places = self._arrays | {"out": self._arrays.get("partials", 0)}
+        arrays = tuple(places[each.name] for each in first.accesses)
+        if isinstance(choice.config, Hopper):
+            self.runs.append(hopper_run(first, gpu, choice.config, (a, b), choice.piece_k, arrays))
+        else:
+            aligned = a.is_aligned, b.is_aligned
+            self.runs.append(product_run(first, gpu, choice.config, aligned, choice.piece_k, arrays))
         if count > 1:
             self._finish(problem, replace(first.out, name="partials"), count)
 
@@ -81,16 +73,14 @@ class Schedule:
         self._arrays[name] = self._given + len(self.scratch)
         self.scratch.append((size, dtype))
 
-    def _align(self, operand: _Operand, batch: tuple[int, ...]) -> Access:
-        """Copy an operand into aligned rows. Matrices that a broadcast repeats are copied once."""
-        access, pitch = operand.access, aligned_pitch(operand.columns)
-        batch = tuple(size if step else 1 for size, step in zip(batch, access.strides, strict=False))
-        original = self._arrays[access.name]
-        self._borrow(access.name, prod(batch) * operand.rows * pitch, UINT8)
-        arrays = self._arrays[access.name], original
-        self.runs.append(align_run(batch, operand.rows, operand.columns, access, self._gpu, arrays))
-        copy = dense_access(access.name, access.dtype, batch, operand.rows, pitch)
-        return copy.transposed() if operand.is_transposed else copy
+    def _copied(self, operand: Operand, copy: Copy) -> Operand:
+        if copy is not Copy.NONE:
+            source, name = operand.source_of(copy), operand.access.name
+            original = self._arrays[name]
+            self._borrow(name, prod(source.batch) * source.rows * aligned_pitch(source.columns), UINT8)
+            arrays = self._arrays[name], original
+            self.runs.append(align_run(source.batch, source.rows, source.columns, source.access, self._gpu, arrays))
+        return operand.after(copy)
 
     def _pieces(self, problem: Product, count: int) -> Product:
         """The product that leaves each piece of K, with its zero points taken out, in scratch memory."""

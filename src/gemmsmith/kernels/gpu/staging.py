@@ -1,7 +1,8 @@
 """An operand's tiles in local memory, and the two ways to fill them.
 
 A tile is rows of 16-byte chunks. Each row is a line of the operand, or, in a `transposed` tile, one step of K
-across all the lines. Chunks are swizzled, so that the same chunk of eight neighbouring rows covers all banks.
+across all the lines. Rows longer than 128 bytes are cut into panels, which lie one after another. Chunks are swizzled
+as Hopper's copy engine does it, so that the same chunk of eight neighbouring rows covers all banks.
 """
 
 from __future__ import annotations
@@ -12,6 +13,8 @@ from dataclasses import dataclass, replace
 from gemmsmith.kernels.gpu.chunks import CHUNK, begin_chunk
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import Side
+
+_PANEL = 128
 
 
 @dataclass(frozen=True)
@@ -34,19 +37,21 @@ class Tile:
     def row_chunks(self) -> int:
         return self.row_bytes // CHUNK
 
+    @property
+    def rows(self) -> int:
+        return self.size // self.row_bytes
+
+    @property
+    def pitch(self) -> int:
+        """The bytes of a row within a panel."""
+        return min(self.row_bytes, _PANEL)
+
     def place(self, row: str, chunk: str) -> str:
         """A chunk's offset in the stage."""
-        rows_per_sweep, mask = max(8 // self.row_chunks, 1), min(self.row_chunks, 8) - 1
-        swizzled = f"(({chunk}) ^ ((uint)({row}) / {rows_per_sweep} & {mask}))"
-        return f"({self.offset} + ({row}) * {self.row_bytes} + {swizzled} * {CHUNK})"
-
-    def source_row(self, row: str) -> str:
-        """Which line or step of K a row holds.
-
-        A transposing `ldmatrix` hands a thread rows 2t, 2t + 1, 2t + 8 and 2t + 9, where `mma` wants steps
-        4t to 4t + 3. So each 16 steps are stored in the order that makes those the same.
-        """
-        return f"(({row} & ~14) | ({row} & 6) << 1 | ({row} & 8) >> 2)" if self.transposed else row
+        across = self.pitch // CHUNK
+        panel = f"(uint)({chunk}) / {across} * {self.rows * self.pitch} + " * (self.row_bytes > self.pitch)
+        swizzled = f"((({chunk}) ^ (uint)({row}) / {8 // across}) & {across - 1})"
+        return f"({self.offset} + {panel}({row}) * {self.pitch} + {swizzled} * {CHUNK})"
 
 
 @dataclass(frozen=True)
@@ -61,32 +66,32 @@ class _Chunk:
 
 
 class Loader:
-    """Fills tiles through registers, from any strides. Bytes past the operand's edges become zeros."""
+    """The first `threads` threads fill tiles through registers, from any strides. Bytes past an edge become zeros."""
 
-    def __init__(self, frame: Frame, tile: Tile, aligned: bool):
+    def __init__(self, frame: Frame, tile: Tile, aligned: bool, threads: int):
         self.frame, self.code, self.tile, self.aligned = frame, frame.code, tile, aligned
         side, code, name = tile.side, frame.code, tile.side.name
         corner, self.k_stride = side.corner(frame), frame.stride(name, side.k_axis)
         strides = frame.stride(name, side.line_axis), self.k_stride
         self.row_stride, self.byte_stride = reversed(strides) if tile.transposed else strides
 
-        rows, count = tile.size // tile.row_bytes, tile.size // CHUNK
-        self.is_busy = f"THREAD < {count}" if count < frame.threads else "true"
+        rows, count = tile.rows, tile.size // CHUNK
+        self.is_busy = f"THREAD < {count}" if count < threads else "true"
         # Neighbouring threads read neighbouring bytes.
         goes_down = self.row_stride == "1" and self.byte_stride != "1"
-        # The swizzle and the order of rows repeat every 16 rows, so further chunks need no more registers.
-        period = count if goes_down else max(16 * tile.row_chunks // frame.threads, 1)
+        # The swizzle repeats every 8 rows, and the skew of unaligned rows every 16, so further chunks share registers.
+        period = count if goes_down else max(16 * tile.row_chunks // threads, 1)
         self.chunks: list[_Chunk] = []
-        for index in range(max(count // frame.threads, 1)):
+        for index in range(max(count // threads, 1)):
             if index >= period:
-                further = (index - index % period) * frame.threads // tile.row_chunks
+                further = (index - index % period) * threads // tile.row_chunks
                 self.chunks.append(replace(self.chunks[index % period], further=further))
                 continue
-            number = f"((uint)THREAD + {index * frame.threads})"
+            number = f"((uint)THREAD + {index * threads})"
             row = code.let("int", f"{name}_row", f"{number} % {rows}" if goes_down else f"{number} / {tile.row_chunks}")
             chunk = f"{number} / {rows}" if goes_down else f"{number} % {tile.row_chunks}"
             place = code.let("int", f"{name}_place", tile.place(row, chunk))
-            row, byte = tile.source_row(row), code.let("int", f"{name}_byte", f"{chunk} * {CHUNK}")
+            byte = code.let("int", f"{name}_byte", f"{chunk} * {CHUNK}")
             address = f"{corner} + {row} * {self.row_stride} + {byte} * {self.byte_stride}"
             self.chunks.append(_Chunk(row, byte, place, code.let("GLOBAL const uchar *", f"{name}_next", address)))
         self._held: dict[_Chunk, Callable[[], str]] = {}
@@ -108,7 +113,7 @@ class Loader:
         return f"({chunk.pointer} + {chunk.further} * {self.row_stride})"
 
     def _place(self, chunk: _Chunk, stage: str) -> str:
-        return f"{stage} + {chunk.place} + {chunk.further * self.tile.row_bytes}"
+        return f"{stage} + {chunk.place} + {chunk.further * self.tile.pitch}"
 
     def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
         """Start on one chunk of the tile at `k`, if `wanted`. `is_whole` says that K does not end within it."""

@@ -7,6 +7,7 @@ from functools import cache
 
 from gemmsmith.epilogue.values import Value, Varies
 from gemmsmith.kernels.gpu.frame import Frame, Signature, Source
+from gemmsmith.kernels.gpu.grid import enter_block
 from gemmsmith.kernels.gpu.printer import type_of
 
 
@@ -21,6 +22,7 @@ def sweep_kernel(
     """
     frame = Frame(signature, threads)
     code = frame.code
+    enter_block(frame)
     code(f"int across = {frame['threads_across']}, down = {threads} / across;")
     code("int own_row = THREAD / across, own_column = THREAD % across;")
     outputs = dict(zip(frame.slots, results, strict=False))
@@ -74,7 +76,8 @@ def _reduce_down(frame: Frame, outputs: dict[str, Value], uniform: Mapping[Value
 
 def _reduce_across(frame: Frame, outputs: dict[str, Value], uniform: Mapping[Value, str]) -> None:
     code = frame.code
-    code(f"LOCAL_ARRAY int row_peaks[{len(outputs)}][{frame.threads}];")
+    frame.declare_memory(4 * len(outputs) * frame.threads)
+    code(f"LOCAL int (*row_peaks)[{frame.threads}] = (LOCAL int (*)[{frame.threads}])memory;")
     peaks = [code.let("int", "peak", 0) for _ in outputs]
     for index in range(len(outputs)):
         code(f"row_peaks[{index}][THREAD] = 0;")

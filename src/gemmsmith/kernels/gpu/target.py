@@ -16,20 +16,53 @@ class Dialect:
 OPENCL = Dialect(
     preamble="""\
 #pragma OPENCL FP_CONTRACT OFF
-#define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
+#define KERNEL(threads, residents) __kernel __attribute__((reqd_work_group_size(threads, 1, 1)))
 #define FUNCTION static inline
 #define GLOBAL __global
 #define LOCAL __local
-#define LOCAL_ARRAY __local __attribute__((aligned(128)))
+#define LOCAL_MEMORY(bytes) __local __attribute__((aligned(128))) uchar memory[bytes]
 #define LOCAL_ADDRESS(pointer) ((uint)(size_t)(pointer))
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((uint)get_group_id(0))
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define AWAIT_INPUTS
 #define ATOMIC_MAX atomic_max
 #define BITCAST(type, value) as_##type(value)
 #define WORDS(x, y, z, w) ((uint4)(x, y, z, w))
 #define LOAD_WORD(bytes) as_uint(vload4(0, bytes))""",
     float64_preamble="#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
+)
+
+# `long` is redefined because it has 32 bits on Windows. From Hopper on, a kernel may be started before the one
+# ahead of it has ended: AWAIT_INPUTS waits for that, and then lets the next one start in turn.
+CUDA = Dialect(
+    preamble="""\
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef unsigned long long ulong;
+#define long long long
+#define __asm__ asm
+#define KERNEL(threads, residents) extern "C" __global__ __launch_bounds__(threads, residents)
+#define FUNCTION static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define LOCAL_MEMORY(bytes) extern __shared__ __align__(1024) uchar memory[]
+#define LOCAL_ADDRESS(pointer) ((uint)__cvta_generic_to_shared(pointer))
+#define THREAD ((int)threadIdx.x)
+#define GROUP blockIdx.x
+#define BARRIER __syncthreads()
+#if __CUDA_ARCH__ >= 900
+#define AWAIT_INPUTS __asm__ volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory")
+#else
+#define AWAIT_INPUTS
+#endif
+#define ATOMIC_MAX atomicMax
+template <class To, class From> FUNCTION To bitcast(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
+#define BITCAST(type, value) bitcast<type>(value)
+#define WORDS make_uint4
+FUNCTION uint LOAD_WORD(const uchar *bytes) { uint word; memcpy(&word, bytes, 4); return word; }""",
+    float64_preamble="",
 )
 
 
@@ -74,6 +107,16 @@ class Target:
     dot: Dot = PORTABLE_DOT
     mma: Mma | None = None
     rounds_division: bool = True
+
+
+HOPPER_CAPABILITY = (9, 0)
+
+
+def nvidia_target(dialect: Dialect, capability: tuple[int, int]) -> Target:
+    """The instructions of a compute capability, for a compiler that takes inline PTX."""
+    return Target(
+        dialect, PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= (8, 0) else None
+    )
 
 
 def spelled(template: str, x_signed: bool, y_signed: bool) -> str:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from gemmsmith.epilogue.values import Value
+from gemmsmith.kernels.gpu.fragments import FRAGMENT, LANES, WARP
 from gemmsmith.kernels.gpu.frame import Frame, Source
+from gemmsmith.kernels.gpu.grid import enter_block
 from gemmsmith.kernels.gpu.pipeline import Pipeline
 from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece
 from gemmsmith.kernels.gpu.staging import AsyncLoader, Loader, Tile
 from gemmsmith.kernels.gpu.tile_output import TileOutput, output_bytes
-from gemmsmith.kernels.gpu.warps import FRAGMENT, WARP, DotStep, MmaStep, Share
+from gemmsmith.kernels.gpu.warps import DotStep, MmaStep, Share
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,15 @@ def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> 
     """`aligned` says of each operand whether its dense axis can be read in whole, aligned chunks."""
     if not any(aligned):  # loads through registers run only one tile ahead
         config = replace(config, stages=2)
-    frame = Frame(key.signature, config.threads, config.block_m, config.block_n)
+    frame = Frame(key.signature, config.threads)
     code, mma = frame.code, key.signature.target.mma
-    code(f"LOCAL_ARRAY uchar memory[{config.local_bytes(key.result)}];")
+    frame.declare_memory(config.local_bytes(key.result))
+    enter_block(frame, block_m=config.block_m, block_n=config.block_n)
     begin_piece(frame)
-    code(f"int lane = THREAD & {WARP - 1}, lane_g = lane >> 2, lane_t = lane & 3, warp = (uint)THREAD / {WARP};")
-    code(f"int warp_m = (uint)warp / {config.warps_n}, warp_n = (uint)warp % {config.warps_n};")
+    code(LANES)
+    code(
+        f"int warp = (uint)THREAD / {WARP}, warp_m = (uint)warp / {config.warps_n}, warp_n = (uint)warp % {config.warps_n};"
+    )
 
     tiles: list[Tile] = []
     loaders: list[Loader] = []
@@ -73,7 +78,7 @@ def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> 
         is_transposed = frame.slots[side.name].dense == side.line_axis
         tile = Tile(side, lines, config.block_k, is_transposed and mma is not None, sum(x.size for x in tiles))
         is_aligned &= tile.transposed == is_transposed
-        loaders.append((AsyncLoader if is_aligned and mma else Loader)(frame, tile, is_aligned))
+        loaders.append((AsyncLoader if is_aligned and mma else Loader)(frame, tile, is_aligned, config.threads))
         tiles.append(tile)
     a = Share(frame, tiles[0], "warp_m", config.warps_m, "warp_n", config.warps_n)
     b = Share(frame, tiles[1], "warp_n", config.warps_n, "warp_m", config.warps_m)

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from itertools import chain, product
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.code import operands
+from gemmsmith.kernels.gpu.fragments import FRAGMENT, join_line_sum, line_within, load_fragment
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import A
 from gemmsmith.kernels.gpu.staging import Tile
 from gemmsmith.kernels.gpu.target import Mma, spelled
-
-WARP = 32
-FRAGMENT = 16
 
 
 @dataclass(frozen=True)
@@ -53,8 +52,7 @@ class Share:
         return f"({self.first} + ({high} ^ {self._turn}) * {FRAGMENT} + {low * FRAGMENT})"
 
     def within(self, line: Line) -> str:
-        """A line's place in its fragment. A transposing load deals lines to the two halves in turn."""
-        return f"(2 * ({line.member}) + {line.half})" if self.tile.transposed else f"({8 * line.half} + {line.member})"
+        return line_within(self.tile, line.half, line.member)
 
     def index(self, line: Line) -> str:
         return f"{self.start(line.fragment)} + {self.within(line)}"
@@ -130,35 +128,10 @@ class MmaStep(Step):
     def load(self, turn: int, stage: str, step: int) -> None:
         """Read one step of a stage into a set of registers."""
         for (share, fragment), halves in self._words[turn].items():
-            read = self._load_transposed if share.tile.transposed else self._load_lines
-            read(share.tile, share.start(fragment), stage, step, *halves)
-
-    def _load_lines(self, tile: Tile, start: str, stage: str, step: int, low: list[str], high: list[str]) -> None:
-        # Each operand of `mma` must lie in neighbouring registers, so A and B are read in different orders.
-        if tile.side is A:
-            row, chunk, words = "(lane & 15)", "(lane >> 4)", [low[0], high[0], low[1], high[1]]
-        else:
-            row, chunk, words = "((lane & 7) | (lane >> 1 & 8))", "(lane >> 3 & 1)", [*low, *high]
-        self._ldmatrix("", words, f"{stage} + {tile.place(row, f'{2 * step} + {chunk}')} + {start} * {tile.row_bytes}")
-
-    def _load_transposed(self, tile: Tile, start: str, stage: str, step: int, low: list[str], high: list[str]) -> None:
-        """`ldmatrix` transposes pairs of bytes, so each word holds two steps of two lines, which are then sorted."""
-        place = tile.place("lane", f"(uint){start} / {CHUNK}")
-        mixed = [self.code.let("uint", "mixed", 0) for _ in range(4)]
-        self._ldmatrix(".trans", mixed, f"{stage} + {place} + {step * self.depth * tile.row_bytes}")
-        for words, selector in (low, "0x6420"), (high, "0x7531"):
-            for word, first, second in zip(words, mixed[::2], mixed[1::2], strict=True):
-                # Not through `Code.ptx`, which would keep the compiler from placing it where there is room.
-                operands = f'"=r"({word}) : "r"({first}), "r"({second})'
-                self.code(f'__asm__("prmt.b32 %0, %1, %2, {selector};" : {operands});')
+            load_fragment(self.code, share.tile, share.start(fragment), stage, step, halves)
 
     def synchronize_warp(self) -> None:
         self.code.ptx("bar.warp.sync -1;", touches_memory=True)
-
-    def _ldmatrix(self, modifier: str, words: list[str], offset: str) -> None:
-        text = f"ldmatrix.sync.aligned.m8n8.x4{modifier}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
-        outputs = [f'"=r"({word})' for word in words]
-        self.code.ptx(text, outputs, [f'"r"(LOCAL_ADDRESS(memory) + {offset})'], touches_memory=True)
 
     def multiply(self, turn: int, sums_rows: bool) -> None:
         """Add one set of registers to the accumulators, and to the sums of B's columns."""
@@ -170,17 +143,14 @@ class MmaStep(Step):
             # Going to and fro lets each instruction reuse an operand of the one before.
             for columns in column_pairs[:: -1 if fragment % 2 else 1]:
                 inputs = [low[0], high[0], low[1], high[1], *words[b, columns[0].fragment][columns[0].half]]
-                outputs = [f'"+r"({self.accumulators[pair]})' for pair in product(rows, columns)]
-                self.code.ptx(text, outputs, [f'"r"({word})' for word in inputs])
+                outputs = [self.accumulators[pair] for pair in product(rows, columns)]
+                self.code.ptx(text, operands("+r", *outputs), operands("r", *inputs))
         for share in (a, b) if sums_rows else (b,):
             for line, total in self._sums[share].items():
                 for word in words[share, line.fragment][line.half]:
                     self.code.add_bytes(total, word, share.signed)
 
     def sums(self, share: Share) -> tuple[str, dict[Line, str]]:
-        # The four threads that share a line each hold a quarter of its bytes.
-        for total, distance in product(self._sums[share].values(), (1, 2)):
-            other = self.code.let("uint", "other", 0)
-            self.code.ptx(f"shfl.sync.bfly.b32 %0, %1, {distance}, 31, -1;", [f'"=r"({other})'], [f'"r"({total})'])
-            self.code(f"{total} += {other};")
+        for total in self._sums[share].values():
+            join_line_sum(self.code, total)
         return "lane_t == 0", self._sums[share]

@@ -1,0 +1,100 @@
+"""PyTorch's tensors, on the CPU and on CUDA."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache, partial
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature
+from gemmsmith.backend import Native
+from gemmsmith.dtypes import INT16, DType, bfloat16, is_bfloat16
+from gemmsmith.errors import DeviceError
+
+
+def _detached(array: Array, argument: str) -> Array:
+    if sys.modules["torch"].is_grad_enabled():
+        raise ValueError(
+            f"{argument} requires grad, but gemmsmith computes no gradients; "
+            f"pass {argument}.detach() or call under torch.no_grad()"
+        )
+    return array.detach()
+
+
+class _Tensors(Kind):
+    def note_write(self, array: Array) -> None:
+        # Autograd must learn of it, or a backward pass would silently use the new values.
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+class _HostTensors(_Tensors):
+    takes_natives = False
+
+    def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
+        return CUDA_TENSORS.inspect(array, argument) if array.is_cuda else super().inspect(array, argument)
+
+    def _host_view(self, array: Array, argument: str) -> Native:
+        torch = sys.modules["torch"]
+        if array.requires_grad:
+            array = _detached(array, argument)
+        if not array.is_cpu:
+            raise DeviceError(f"{argument} is on {array.device}, which has no backend; pass {argument}.cpu()")
+        try:
+            if array.dtype is torch.bfloat16:
+                return array.view(torch.int16).numpy().view(bfloat16())
+            return array.numpy()
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
+
+    def export(self, native: Native) -> Array:
+        torch = sys.modules["torch"]
+        if is_bfloat16(native.dtype):
+            return torch.from_numpy(native.view(INT16)).view(torch.bfloat16)
+        return torch.from_numpy(native)
+
+
+@lru_cache(maxsize=4096)
+def _cuda_signature(shape: tuple[int, ...], steps: tuple[int, ...], torch_dtype: Any, index: int) -> Signature:
+    name = str(torch_dtype).removeprefix("torch.")
+    dtype = bfloat16() if name == "bfloat16" else np.dtype(name)
+    return tuple(shape), tuple(step * dtype.itemsize for step in steps), dtype, CUDA_TENSORS, index
+
+
+class _CudaTensors(_Tensors, CudaLibrary):
+    address = methodcaller("data_ptr")
+
+    def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
+        if array.requires_grad:
+            array = _detached(array, argument)
+        try:
+            if array.is_neg() or (not array.data_ptr() and array.numel()):
+                raise TypeError("its memory does not hold its values")
+            return array, _cuda_signature(array.shape, array.stride(), array.dtype, array.get_device())
+        except (TypeError, RuntimeError) as error:
+            raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
+
+    def alias(self, native: Native) -> Native:
+        return native.detach()
+
+    def stream_getter(self, index: int) -> Callable[[], int]:
+        # What Triton and PyTorch's own compiler call. The public way takes longer than a launch.
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, index)
+
+    def allocator(self, shape: tuple[int, ...], dtype: DType, index: int) -> Callable[[], Native]:
+        torch = sys.modules["torch"]
+        empty, torch_dtype, device = torch.empty, getattr(torch, dtype.name), torch.device("cuda", index)
+
+        def allocate() -> Native:
+            try:
+                return empty(shape, dtype=torch_dtype, device=device)
+            except torch.OutOfMemoryError as error:
+                raise MemoryError(str(error)) from None
+
+        return allocate
+
+
+TENSORS, CUDA_TENSORS = _HostTensors(), _CudaTensors()

@@ -1,0 +1,8 @@
+"""The CUDA backend, on NVIDIA's Python bindings and NVRTC."""
+
+from gemmsmith.cuda.device import CudaDevice, default_devices, device_of
+from gemmsmith.cuda_runtime.array import Array
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.tiled import Tiled
+
+__all__ = ["Array", "CudaDevice", "Hopper", "Tiled", "default_devices", "device_of"]

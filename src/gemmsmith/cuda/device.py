@@ -1,0 +1,206 @@
+"""A GPU as a device, on the stream and with the allocator of one array library."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gemmsmith.arrays import inspect
+from gemmsmith.arrays.dlpack import OWN_ARRAYS
+from gemmsmith.arrays.kind import CudaLibrary
+from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.cache import once
+from gemmsmith.cuda.card import Card
+from gemmsmith.cuda.launch import Launcher
+from gemmsmith.cuda_runtime import captured
+from gemmsmith.cuda_runtime.driver import checked, cu, follow, gpu_count, is_capturing, on_gpu
+from gemmsmith.cuda_runtime.pool import pool_of
+from gemmsmith.dtypes import UINT8, DType
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.device import GpuDevice
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.runs import Run
+from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.problem import Product
+from gemmsmith.sizes import span
+
+_PER_THREAD_STREAM = 2
+_span = lru_cache(maxsize=4096)(span)
+
+
+class _Numbers(dict[type, Callable[[Native], Any]]):
+    """By an array's type, what a kernel takes for it: its address, or the value of a host scalar."""
+
+    def of(self, array: Native) -> Callable[[Native], Any]:
+        kind = inspect(array, "")[1][3]
+        return self.setdefault(type(array), kind.address if isinstance(kind, CudaLibrary) else np.ndarray.item)
+
+
+_numbers = _Numbers()
+
+
+def _as_numbers(arrays: Sequence[Native]) -> list[Any]:
+    return [(_numbers.get(type(array)) or _numbers.of(array))(array) for array in arrays]
+
+
+class CudaDevice(GpuDevice):
+    """`guests` are the other libraries whose arrays a call has. Their streams go before and after its work."""
+
+    is_gpu = True
+    configs = (Blocks, Tiled, Hopper)
+    config_advice = "not for CUDA; use gs.Blocks, gemmsmith.cuda.Tiled or gemmsmith.cuda.Hopper"
+
+    def __init__(self, card: Card, library: CudaLibrary, guests: tuple[CudaLibrary, ...]):
+        self._card, self._library, self.gpu, self.peaks = card, library, card.gpu, card.gpu.peaks
+        self.name, self.description = f"cuda:{card.index}", card.description
+        self.place = self._index = card.index
+        self._stream = library.stream_getter(card.index)
+        self._guest_streams = [guest.stream_getter(card.index) for guest in guests]
+        self._allocator = lru_cache(maxsize=1024)(lambda shape, dtype: library.allocator(shape, dtype, card.index))
+
+    def serving(self, kinds: Iterable[Any]) -> Device:
+        libraries = dict.fromkeys(kind if isinstance(kind, CudaLibrary) else OWN_ARRAYS for kind in kinds)
+        return device_of(self._index, *libraries) if libraries else self
+
+    def release_memory(self) -> None:
+        captured.drop_unused()
+        pool_of(self._index).trim()
+
+    def synchronize(self) -> None:
+        self._refuse_capture("wait for the GPU")
+        pool_of(self._index).drain()
+
+    def can_wait(self) -> bool:
+        if not (stream := self._stream()):
+            return True
+        status, capture = cu.cuStreamIsCapturing(stream)
+        if not status:
+            return not capture
+        with on_gpu(self._index):
+            return not is_capturing(stream)
+
+    def _refuse_capture(self, action: str) -> None:
+        if not self.can_wait():
+            raise DeviceError(f"a CUDA graph is being captured, and cannot {action}; do that outside the capture")
+
+    def empty(self, shape: tuple[int, ...], dtype: DType) -> Native:
+        return self._allocator(shape, dtype)()
+
+    def upload(self, host: np.ndarray) -> Native:
+        self._refuse_capture("copy an array from the host")
+        array = self._begin_upload(host, host.ravel("K"))
+        with on_gpu(self._index):  # the driver reads pinned memory only when the stream gets there
+            checked(cu.cuStreamSynchronize(self._stream()))
+        return array
+
+    def _begin_upload(self, host: np.ndarray, content: np.ndarray) -> Native:
+        array = self.empty(host.shape, host.dtype) if host.flags.c_contiguous else None
+        if array is None:
+            array = self._library.transposed(self.empty(host.mT.shape, host.dtype))
+        if host.size:
+            with on_gpu(self._index):
+                address = self._library.address(array)
+                checked(cu.cuMemcpyHtoDAsync(address, content.ctypes.data, content.nbytes, self._stream()))
+        return array
+
+    def constants(self, arrays: tuple[Native, ...], kept: dict[object, tuple[Native, ...]]) -> tuple[Native, ...]:
+        """Each stream has its own copies, since only that stream knows when they are ready and when they are free."""
+        stream = self._stream()
+        if stream and not self.can_wait():
+            return self._with_uploads(arrays, lambda host: captured.upload_for_graph(host, self._index, stream))
+        key = self, stream, stream == _PER_THREAD_STREAM and threading.get_ident()
+        if key not in kept:
+            # The driver has read a copy in ordinary memory by the time it returns, so nothing waits.
+            kept[key] = self._with_uploads(arrays, lambda host: self._begin_upload(host, host.flatten("K")))
+        return kept[key]
+
+    def download(self, array: Native) -> np.ndarray:
+        self._refuse_capture("copy an array to the host")
+        shape, strides, dtype, _, _ = inspect(array, "x")[1]
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        low, high = span(shape, strides, dtype.itemsize)
+        memory, (address,), stream = np.empty(high - low, UINT8), _as_numbers([array]), self._stream()
+        with on_gpu(self._index), self._among_guests(stream):
+            checked(cu.cuMemcpyDtoHAsync(memory.ctypes.data, address + low, memory.size, stream))
+            checked(cu.cuStreamSynchronize(stream))
+        return np.ndarray(shape, dtype, memory, -low, strides)
+
+    def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
+        low, high = _extent(out)
+        extents = [_extent(array) for array in arrays if type(array) is not np.ndarray]
+        return any(start < high and low < end for start, end in extents)
+
+    def check(self, problem: Product, config: object) -> None:
+        if isinstance(config, Hopper) and not self.gpu.has_warpgroups:
+            raise ValueError(f"config is {config!r}, but {self} is not a Hopper GPU; use gemmsmith.cuda.Tiled")
+        super().check(problem, config)
+
+    def starts_aligned(self, array: Native) -> bool:
+        return not _as_numbers([array])[0] % CHUNK
+
+    def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
+        launchers = [Launcher(self._card, run) for run in runs]
+        allocators = [self._allocator((size,), dtype) for size, dtype in scratch]
+
+        def launch(arrays: tuple[Native, ...]) -> None:
+            arrays += tuple([allocate() for allocate in allocators])
+            numbers, stream = _as_numbers(arrays), self._stream()
+            for launcher in launchers:
+                launcher(numbers, stream)
+
+        def launch_among_guests(arrays: tuple[Native, ...]) -> None:
+            with self._among_guests(self._stream()):
+                launch(arrays)
+
+        return launch_among_guests if self._guest_streams else launch
+
+    @contextmanager
+    def _among_guests(self, stream: int) -> Iterator[None]:
+        """A graph cannot wait for a stream outside its capture, so there the order is the caller's to keep."""
+        others = {current() for current in self._guest_streams} - {stream}
+        if not others or not self.can_wait():
+            yield
+            return
+        with on_gpu(self._index):
+            for other in others:
+                follow(stream, other)
+            yield
+            for other in others:
+                follow(other, stream)
+
+
+def _extent(array: Native) -> tuple[int, int]:
+    shape, strides, dtype, _, _ = inspect(array, "")[1]
+    (low, high), (address,) = _span(shape, strides, dtype.itemsize), _as_numbers([array])
+    return address + low, address + high
+
+
+@once
+def _cards() -> tuple[Card, ...]:
+    return tuple(map(Card, range(gpu_count())))
+
+
+_devices: dict[tuple[object, ...], CudaDevice] = {}
+
+
+def device_of(index: int, library: CudaLibrary = OWN_ARRAYS, *guests: CudaLibrary) -> CudaDevice:
+    key = index, library, *guests
+    if key not in _devices:
+        cards = _cards()
+        if not 0 <= index < len(cards):
+            found = ", ".join(f"cuda:{card.index}" for card in cards) or "no GPU"
+            raise DeviceError(f"there is no device 'cuda:{index}'; NVIDIA's driver sees {found}")
+        _devices.setdefault(key, CudaDevice(cards[index], library, guests))
+    return _devices[key]
+
+
+def default_devices() -> tuple[Device, ...]:
+    return tuple(device_of(card.index) for card in _cards())

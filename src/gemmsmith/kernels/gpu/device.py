@@ -1,0 +1,71 @@
+"""What the GPU backends share: all but their memory and the way they launch a run."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from math import prod
+from typing import Any, ClassVar
+
+from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.dtypes import FLOAT64, UINT8, DType
+from gemmsmith.epilogue.values import Value, walk
+from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.operands import aligned_pitch
+from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
+from gemmsmith.kernels.gpu.schedule import Schedule, choose
+from gemmsmith.problem import Access, Product, Sweep
+
+
+class GpuDevice(Device):
+    gpu: Gpu
+    configs: ClassVar[tuple[type, ...]]
+    config_advice: ClassVar[str]
+
+    @abstractmethod
+    def starts_aligned(self, array: Native) -> bool:
+        """Whether the first byte lies on a chunk. A plan's signature does not say."""
+
+    @abstractmethod
+    def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
+        """Compile runs over a launch's arrays, followed by scratch arrays of these sizes and dtypes."""
+
+    def check(self, problem: Product, config: Any) -> None:
+        self._check_float64(problem.result())
+        if config is not None:
+            if not isinstance(config, self.configs):
+                raise TypeError(f"config is {config!r}, which is {self.config_advice}")
+            choose(problem, self.gpu, config, (True, True))
+
+    def _check_float64(self, *results: Value) -> None:
+        if not self.gpu.has_float64 and any(value.dtype == FLOAT64 for value in walk(results)):
+            raise DeviceError(f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU")
+
+    def product(self, problem: Product, config: Any) -> Launch:
+        @cache
+        def prepare(a_aligned: bool, b_aligned: bool) -> Launch:
+            schedule = Schedule(problem, self.gpu, config, (a_aligned, b_aligned))
+            return self.launcher(schedule.runs, schedule.scratch)
+
+        prepare(True, True)
+        starts_aligned = self.starts_aligned
+        return lambda arrays: prepare(starts_aligned(arrays[1]), starts_aligned(arrays[2]))(arrays)
+
+    def sweep(self, problem: Sweep) -> Launch:
+        self._check_float64(*problem.results)
+        return self.launcher([sweep_run(problem, self.gpu, tuple(range(len(problem.accesses))))])
+
+    def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
+        """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
+        shape = prod(batch), n * aligned_pitch(k)
+        packed = self.empty(shape, UINT8)
+        if prod(shape):
+            _packer(self, batch, k, n, access)((packed, b))
+        return packed
+
+
+@lru_cache(maxsize=256)
+def _packer(device: GpuDevice, batch: tuple[int, ...], k: int, n: int, access: Access) -> Launch:
+    return device.launcher([align_run(batch, n, k, access.transposed(), device.gpu, (0, 1))])

@@ -1,0 +1,1 @@
+"""The kernel for Hopper: persistent and warp-specialised, on the copy engine (TMA) and `wgmma`."""

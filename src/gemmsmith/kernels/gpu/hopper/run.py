@@ -1,0 +1,93 @@
+"""Launching the Hopper kernel: its tensor maps, its clusters, and the order of their blocks."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.grid import grid_numbers
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.hopper.kernel import Design, hopper_kernel
+from gemmsmith.kernels.gpu.hopper.producer import Feed
+from gemmsmith.kernels.gpu.operands import Operand
+from gemmsmith.kernels.gpu.product import product_key
+from gemmsmith.kernels.gpu.runs import Run, TensorMap, product_numbers
+from gemmsmith.problem import Product
+from gemmsmith.sizes import ceil_div, round_up
+
+_MOST_MAPPED_AXES = 5
+_MOST_COORDINATE = (1 << 31) - 1024
+_MOST_MAPPED_STRIDE = 1 << 40
+_WIDEST_STRIP = 32
+
+
+def is_mappable(operand: Operand, is_b: bool) -> bool:
+    """Whether the copy engine can fill the operand's tiles, as the kernel's A or as its B."""
+    shape, strides = (*operand.batch, operand.rows), operand.access.strides
+    return (
+        operand.is_aligned
+        and (operand.runs_along_k or not is_b)
+        and len(strides) <= _MOST_MAPPED_AXES
+        and 0 < min(operand.rows, operand.columns) <= max(operand.rows, operand.columns) < _MOST_COORDINATE
+        and all(0 < step < _MOST_MAPPED_STRIDE for size, step in zip(shape, strides, strict=False) if size > 1)
+    )
+
+
+def design_of(problem: Product, gpu: Gpu, config: Hopper, operands: tuple[Operand, Operand]) -> Design:
+    problem = replace(problem, a=operands[0].in_product, b=operands[1].in_product)
+    (a, b), problem = (operands[::-1], problem.transposed()) if config.swapped else (operands, problem)
+    runs_down = problem.out.row_stride == 1 and problem.out.column_stride != 1
+    # What differs only in the launch shares a kernel.
+    config = replace(config, swapped=False, split=min(config.split, 2))
+    return Design(product_key(problem, gpu.target), config, (is_mappable(a, False), is_mappable(b, True)), runs_down)
+
+
+def _tensor_map(operand: Operand, feed: Feed) -> TensorMap:
+    *batch_strides, pitch, _ = operand.access.strides
+    strides = tuple(max(step, CHUNK) for step in (pitch, *batch_strides))  # an axis of size 1 has any stride
+    return TensorMap((operand.columns, operand.rows, *operand.batch), strides, feed.box)
+
+
+def _order(blocks: int, across: int, height: int, width: int, room: int) -> tuple[int, int]:
+    """How many clusters to launch, out of the `room` there is, and how many blocks wide a strip is.
+
+    Blocks that run together should cover a square, which shares the most. A cluster keeps its columns, and so their
+    sums, for as long as the width of the strip divides the number of clusters.
+    """
+    fewest = ceil_div(blocks, ceil_div(blocks, room))
+
+    def cost(order: tuple[int, int]) -> float:
+        clusters, strip = order
+        moving = sum(share * bool(clusters % own) for own, share in _strips(across, strip))
+        return (strip * width + clusters / strip * height) * (1 + moving)
+
+    counts = range(min(room, blocks), max(fewest, room - _WIDEST_STRIP, 1) - 1, -1) or [blocks]
+    return min(((count, strip) for count in counts for strip in range(1, min(across, _WIDEST_STRIP) + 1)), key=cost)
+
+
+def _strips(across: int, strip: int) -> list[tuple[int, float]]:
+    """The widths of the whole strips and of the last, each with its share of the blocks."""
+    rest = across % strip
+    return [(strip, 1 - rest / across), (rest or 1, rest / across)]
+
+
+def hopper_run(
+    problem: Product, gpu: Gpu, config: Hopper, operands: tuple[Operand, Operand], piece_k: int, arrays: tuple[int, ...]
+) -> Run:
+    design = design_of(problem, gpu, config, operands)
+    if config.swapped:
+        problem, operands, arrays = problem.transposed(), operands[::-1], (arrays[0], arrays[2], arrays[1], *arrays[3:])
+    height, width = config.block_m * config.multicast, config.block_n
+    numbers = product_numbers(problem, piece_k) | {"block_m": height, "block_n": width, "parts": config.split}
+    numbers["part_k"] = round_up(ceil_div(min(piece_k, max(problem.k, 1)), config.split), config.block_k)
+    blocks = grid_numbers(problem.batch, numbers)["blocks"]
+    room = max(gpu.units * config.residents // config.cluster, 1)
+    clusters, strip = _order(blocks, ceil_div(problem.n, width), height, width, room)
+    if config.split > 1:
+        clusters = blocks
+    numbers = grid_numbers(problem.batch, numbers | {"clusters": clusters, "strip": strip}, strips_of="column")
+    source = hopper_kernel(design)
+    maps = tuple(_tensor_map(x, feed) for x, feed in zip(operands, design.feeds, strict=True) if feed.is_mapped)
+    sizes = source.sizes(numbers, problem.batch, problem.accesses)
+    return Run(source, clusters * config.cluster, sizes, arrays, config.cluster, maps)
