@@ -8,7 +8,8 @@ from unittest import mock
 import pytest
 
 import gemmsmith as gs
-from gemmsmith.api import route
+from gemmsmith.api.route import find_route
+from gemmsmith.api import shortcuts
 from gemmsmith.kernels.gpu.hopper import costs
 
 
@@ -25,13 +26,18 @@ def library_device(library):
     return gs.device(module.device("cuda", 0) if library == "torch" else module.cuda.Device(0))
 
 
+def forget_routes():
+    find_route.cache_clear()
+    shortcuts.known.clear()
+
+
 @contextmanager
 def using(name):
     _, library, kernel = name.split("-")
     device = library_device(library)
     if kernel == "wgmma" and not device.gpu.has_warpgroups:
         pytest.skip("this GPU is not a Hopper")
-    route.forget_routes()
+    forget_routes()
     with mock.patch.object(costs, "suits", return_value=kernel == "wgmma"):
         yield device
-    route.forget_routes()
+    forget_routes()

@@ -25,6 +25,19 @@ class Peaks(NamedTuple):
     bytes: float  # read from or written to its memory
 
 
+class Direct(NamedTuple):
+    """A launch that takes numbers for its arrays: the `address` of each, or the value of a host scalar.
+
+    All arrays are of one `library`, and the operands' addresses are multiples of `alignment`.
+    """
+
+    launch: Callable[[tuple[Any, ...]], object]
+    library: Any
+    alignment: int
+    address: Callable[[Native], int]
+    allocator: Callable[[tuple[int, ...], DType], Callable[[], Native]]
+
+
 class Device(ABC):
     """Somewhere to run. One object stands for one ordered queue of work, and is compared by identity."""
 
@@ -53,6 +66,10 @@ class Device(ABC):
     def serving(self, kinds: Iterable[Any]) -> Device:
         """The device at the same place that works in order with these array libraries, and allocates from the first."""
         return self
+
+    def direct(self, launch: Launch) -> Direct | None:
+        """A quicker way into one of this device's products, if it has one."""
+        return None
 
     def can_wait(self) -> bool:
         """False while work is being recorded and not run."""

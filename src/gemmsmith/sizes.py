@@ -22,7 +22,7 @@ def batch_strides(batch: tuple[int, ...], matrix_size: int) -> tuple[int, ...]:
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(itemsize * prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def span(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:

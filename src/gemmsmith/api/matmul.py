@@ -12,18 +12,24 @@ from gemmsmith.api.operands import PackedRhs, read_operand
 from gemmsmith.api.quantized import Quantized, Requantize, assemble
 from gemmsmith.api.results import read_keywords
 from gemmsmith.api.route import Route, find_route
+from gemmsmith.api import shortcuts
+from gemmsmith.api.shortcut_source import Call, Shortcut
+from gemmsmith.api.sites import find_device
 from gemmsmith.arrays import Array, inspect
-from gemmsmith.backend import Native
+from gemmsmith.backend import Device, Native
 from gemmsmith.dtypes import SCALAR_TYPES
 from gemmsmith.parameters import Parameters
+
+_ONE = 1.0
+_NAMES = (str, type(None), Device)  # the ways to give a device that mean the same on every call
 
 
 def _bind(
     a: Array | Quantized,
     b: Array | Quantized | PackedRhs,
     bias: Array = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
+    alpha: float = _ONE,
+    beta: float = _ONE,
     activation: str | Activation | None = None,
     out_dtype: object = None,
     requantize: Requantize | None = None,
@@ -43,10 +49,12 @@ def _bind(
         out, out_signature = inspect(out, "out")
         if not out_signature[3].is_writable(out):
             raise ValueError("out is read-only; pass a writable array")
+    if device is not None and not isinstance(device, _NAMES):
+        device = find_device(device)
     try:
         route = find_route(a_fields, b_fields, fields, out_signature, device, config)
     except TypeError:
-        for name, given in {"out_dtype": out_dtype, "device": device, "config": config}.items():
+        for name, given in {"out_dtype": out_dtype, "config": config}.items():
             if not isinstance(given, Hashable):
                 raise TypeError(f"{name} is {given!r}; pass a single name or record") from None
         raise
@@ -62,8 +70,8 @@ def matmul(
     b: Array | Quantized | PackedRhs,
     *,
     bias: Array = None,
-    alpha: float = 1.0,
-    beta: float = 1.0,
+    alpha: float = _ONE,
+    beta: float = _ONE,
     activation: str | Activation | None = None,
     out_dtype: object = None,
     requantize: Requantize | None = None,
@@ -77,15 +85,22 @@ def matmul(
     Plain operands give int32 and `Quantized` ones float32, unless `out_dtype` says otherwise.
     With `requantize` the result is a `Quantized`, and `out` is its data.
     """
-    route, a, b, target, (of_a, of_b, added, scaling, activating) = _bind(
+    if shortcuts.known and alpha is beta is _ONE and accumulator is None:
+        for shortcut in shortcuts.find(a, b, (out_dtype, device, config)):
+            if (result := shortcut(a, b, bias, out, activation, requantize)) is not None:
+                return result
+    route, left, right, target, parameters = _bind(
         a, b, bias, alpha, beta, activation, out_dtype, requantize, accumulator, out, device, config
     )
+    of_a, of_b, added, scaling, activating = parameters
     on = route.device
     if on.place is None:
-        arrays = (a, b, *of_a.arrays, *of_b.arrays, *added.arrays, *scaling.arrays, *activating.arrays)
+        arrays = (left, right, *of_a.arrays, *of_b.arrays, *added.arrays, *scaling.arrays, *activating.arrays)
     else:
-        arrays = (a, b, *of_a.on(on), *of_b.on(on), *added.on(on), *scaling.arrays, *activating.arrays)
+        arrays = (left, right, *of_a.on(on), *of_b.on(on), *added.on(on), *scaling.arrays, *activating.arrays)
     result = route.run(arrays, of_a.reach * of_b.reach, added.reach, target)
+    if route.may_have_shortcut and isinstance(device, _NAMES):
+        shortcuts.add(route, Call(a, b, bias, out, parameters), (out_dtype, device, config))
     if route.out is None:
         out = result if route.delivers_as_is else route.site.deliver(result)
     else:
@@ -111,15 +126,28 @@ class Plan:
 
     def __init__(self, a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any):
         _check_keywords(keywords)
-        route, _, _, _, (of_a, of_b, added, _, _) = _bind(a, b, **keywords)
+        route, _, _, _, parameters = _bind(a, b, **keywords)
+        of_a, of_b, added, _, _ = parameters
         route.prepare(of_a.reach * of_b.reach, added.reach, route.writes_out)
         self._needs_bias = keywords.get("bias") is not None
         self._keywords = {name: value for name, value in keywords.items() if name not in ("bias", "out")}
+        self._activation, self._requantize = keywords.get("activation"), keywords.get("requantize")
+        self._key = tuple(map(keywords.get, ("out_dtype", "device", "config")))
+        self._shortcut: Shortcut | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_shortcut": None}
 
     def __call__(
         self, a: Array | Quantized, b: Array | Quantized | PackedRhs, bias: Array = None, out: Array = None
     ) -> Any:
         """Read the operands afresh, and plan again if their shapes, strides or dtypes have changed."""
+        if self._shortcut and (result := self._shortcut(a, b, bias, out, self._activation, self._requantize)) is not None:
+            return result
         if bias is None and self._needs_bias:
             raise ValueError("this plan was made with a bias, and does not keep it; pass bias= on each call")
+        for shortcut in shortcuts.find(a, b, self._key) if shortcuts.known else ():
+            if (result := shortcut(a, b, bias, out, self._activation, self._requantize)) is not None:
+                self._shortcut = shortcut
+                return result
         return matmul(a, b, bias=bias, out=out, **self._keywords)

@@ -15,7 +15,8 @@ from gemmsmith.api.results import ResultKeywords, prefixed
 from gemmsmith.api.sites import locate
 from gemmsmith.api.sweeps import access, copy_into
 from gemmsmith.arrays import NUMPY, Signature
-from gemmsmith.backend import Launch, Native
+from gemmsmith.arrays.kind import CudaLibrary
+from gemmsmith.backend import Direct, Launch, Native
 from gemmsmith.dtypes import FLOAT32, INT32, INT64, DType, limits
 from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.problem import Access, Product, merge_axes
@@ -46,6 +47,7 @@ class Route:
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)
         self.delivers_as_is = site.kind.takes_natives and site.kind.on_host == (self.device.place is None)
+        self.may_have_shortcut = isinstance(a.layout.kind, CudaLibrary)
         self._launches: dict[tuple[bool, bool, bool, int], Launch] = {}
         self.device.check(self._problem(False, False, self.writes_out), config)
 
@@ -121,6 +123,13 @@ class Route:
                 narrow(self.device, self.device.upload(np.zeros(2, INT64)), self.device.empty((2,), INT32))
         return self._launches[key], needs_check
 
+    def direct(self, term_reach: int, bias_reach: int) -> Direct | None:
+        """The device's quicker way into the launch, for a call that is nothing but that launch."""
+        if self.moves_operands or self.writes_out != (self.out is not None) or 0 in (*self.shape, self.k):
+            return None
+        launch, needs_check = self.prepare(term_reach, bias_reach, self.writes_out)
+        return None if needs_check else self.device.direct(launch)
+
     def run(self, arrays: tuple[Native, ...], term_reach: int, bias_reach: int, out: Native | None) -> Native:
         """Compute from `(a, b, *parameters)`. Returns the result on the device, which may be `out` itself."""
         device = self.device
@@ -164,7 +173,3 @@ def find_route(
 ) -> Route:
     layout = None if out is None else Layout.of(out)
     return Route(Operand(*a), Operand(*b), ResultKeywords(*keywords), layout, device, config)
-
-
-def forget_routes() -> None:
-    find_route.cache_clear()

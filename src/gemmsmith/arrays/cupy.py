@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from operator import attrgetter
 
-from gemmsmith.arrays.kind import Array, CudaLibrary, Signature
+from gemmsmith.arrays.kind import Array, CudaLibrary, Signature, alike
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import DType
 
 
 class _CuPy(CudaLibrary):
-    address = attrgetter("data.ptr")
+    def address_of(self, name: str) -> str:
+        return f"{name}.data.ptr"
+
+    def likeness(self, name: str, example: Array, constant: Callable[[object], str]) -> list[str]:
+        same = alike(name, example, constant, "shape", "strides", "dtype", "data.device_id")
+        return [*same, f"not {name}.data.ptr % {constant(example.itemsize)}"]
 
     def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
         memory, dtype = array.data, array.dtype

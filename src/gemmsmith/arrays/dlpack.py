@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 
-from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature
+from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature, alike
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import DType, is_bfloat16
 
@@ -17,7 +16,11 @@ _CUDA_DEVICE_TYPES = (2, 13)  # the second is managed memory
 
 
 class _Own(CudaLibrary):
-    address = attrgetter("address")
+    def address_of(self, name: str) -> str:
+        return f"{name}.address"
+
+    def likeness(self, name: str, example: Array, constant: Callable[[object], str]) -> list[str]:
+        return alike(name, example, constant, "shape", "strides", "dtype", "index", "is_writable")
 
     def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
         return array, (array.shape, array.strides, array.dtype, self, array.index)

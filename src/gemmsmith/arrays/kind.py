@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,7 +58,19 @@ class CudaLibrary(Kind, ABC):
     """A library with a current stream and an allocator. Its arrays are natives as they are, placed by GPU number."""
 
     on_host = False
-    address: Callable[[Native], int]
+
+    @cached_property
+    def address(self) -> Callable[[Native], int]:
+        getter: Callable[[Native], int] = eval(f"lambda array: {self.address_of('array')}")
+        return getter
+
+    @abstractmethod
+    def address_of(self, name: str) -> str:
+        """Python for the address of an array's first element."""
+
+    @abstractmethod
+    def likeness(self, name: str, example: Array, constant: Callable[[object], str]) -> list[str]:
+        """Python conditions under which `inspect` takes an array of the example's type as it takes the example."""
 
     @abstractmethod
     def stream_getter(self, index: int) -> Callable[[], int]: ...
@@ -67,3 +81,7 @@ class CudaLibrary(Kind, ABC):
 
     def is_writable(self, native: Native) -> bool:
         return True
+
+
+def alike(name: str, example: Array, constant: Callable[[object], str], *attributes: str) -> list[str]:
+    return [f"{name}.{each} == {constant(attrgetter(each)(example))}" for each in attributes]

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache, partial
-from operator import methodcaller
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import INT16, DType, bfloat16, is_bfloat16
 from gemmsmith.errors import DeviceError
+from gemmsmith.sizes import dense_strides
 
 
 def _detached(array: Array, argument: str) -> Array:
@@ -26,9 +26,10 @@ def _detached(array: Array, argument: str) -> Array:
 
 
 class _Tensors(Kind):
-    def note_write(self, array: Array) -> None:
-        # Autograd must learn of it, or a backward pass would silently use the new values.
-        sys.modules["torch"].autograd.graph.increment_version(array)
+    @cached_property
+    def note_write(self) -> Any:
+        """Autograd must learn of it, or a backward pass would silently use the new values."""
+        return sys.modules["torch"].autograd.graph.increment_version
 
 
 class _HostTensors(_Tensors):
@@ -65,7 +66,20 @@ def _cuda_signature(shape: tuple[int, ...], steps: tuple[int, ...], torch_dtype:
 
 
 class _CudaTensors(_Tensors, CudaLibrary):
-    address = methodcaller("data_ptr")
+    def address_of(self, name: str) -> str:
+        return f"{name}.data_ptr()"
+
+    def likeness(self, name: str, example: Array, constant: Callable[[object], str]) -> list[str]:
+        conditions = [
+            f"{name}.dtype is {constant(example.dtype)}",
+            f"{name}.device == {constant(example.device)}",
+            f"{name}.shape == {constant(example.shape)}",
+            f"{name}.stride() == {constant(example.stride())}",
+        ]
+        if example.is_floating_point():
+            is_grad_enabled = constant(sys.modules["torch"].is_grad_enabled)
+            conditions += [f"not ({name}.requires_grad and {is_grad_enabled}())", f"not {name}.is_neg()"]
+        return conditions
 
     def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
         if array.requires_grad:
@@ -86,11 +100,12 @@ class _CudaTensors(_Tensors, CudaLibrary):
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, index: int) -> Callable[[], Native]:
         torch = sys.modules["torch"]
-        empty, torch_dtype, device = torch.empty, getattr(torch, dtype.name), torch.device("cuda", index)
+        empty = partial(torch.empty_strided, shape, dense_strides(shape, 1))  # quicker than `torch.empty`
+        torch_dtype, device = getattr(torch, dtype.name), torch.device("cuda", index)
 
         def allocate() -> Native:
             try:
-                return empty(shape, dtype=torch_dtype, device=device)
+                return empty(dtype=torch_dtype, device=device)
             except torch.OutOfMemoryError as error:
                 raise MemoryError(str(error)) from None
 

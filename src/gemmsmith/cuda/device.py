@@ -6,17 +6,17 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gemmsmith.arrays import inspect
 from gemmsmith.arrays.dlpack import OWN_ARRAYS
 from gemmsmith.arrays.kind import CudaLibrary
-from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.backend import Device, Direct, Launch, Native
 from gemmsmith.cache import once
 from gemmsmith.cuda.card import Card
-from gemmsmith.cuda.launch import Launcher
+from gemmsmith.cuda.launch import launcher
 from gemmsmith.cuda_runtime import captured
 from gemmsmith.cuda_runtime.driver import checked, cu, follow, gpu_count, is_capturing, on_gpu
 from gemmsmith.cuda_runtime.pool import pool_of
@@ -24,7 +24,7 @@ from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.chunks import CHUNK
-from gemmsmith.kernels.gpu.device import GpuDevice
+from gemmsmith.kernels.gpu.device import GpuDevice, ProductLaunch
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
@@ -35,19 +35,23 @@ _PER_THREAD_STREAM = 2
 _span = lru_cache(maxsize=4096)(span)
 
 
-class _Numbers(dict[type, Callable[[Native], Any]]):
-    """By an array's type, what a kernel takes for it: its address, or the value of a host scalar."""
-
-    def of(self, array: Native) -> Callable[[Native], Any]:
-        kind = inspect(array, "")[1][3]
-        return self.setdefault(type(array), kind.address if isinstance(kind, CudaLibrary) else np.ndarray.item)
+_number_getters: dict[type, Callable[[Native], Any]] = {np.ndarray: np.ndarray.item}
 
 
-_numbers = _Numbers()
+def _as_number(array: Native) -> Any:
+    """What a kernel takes for an array: its address, or the value of a host scalar."""
+    if type(array) not in _number_getters:
+        library = inspect(array, "")[1][3]
+        assert isinstance(library, CudaLibrary)
+        _number_getters[type(array)] = library.address
+    return _number_getters[type(array)](array)
 
 
-def _as_numbers(arrays: Sequence[Native]) -> list[Any]:
-    return [(_numbers.get(type(array)) or _numbers.of(array))(array) for array in arrays]
+class _Launch(NamedTuple):
+    by_numbers: Callable[[tuple[Any, ...]], None]
+
+    def __call__(self, arrays: tuple[Native, ...]) -> None:
+        self.by_numbers(tuple(map(_as_number, arrays)))
 
 
 class CudaDevice(GpuDevice):
@@ -127,7 +131,7 @@ class CudaDevice(GpuDevice):
         if 0 in shape:
             return np.empty(shape, dtype)
         low, high = span(shape, strides, dtype.itemsize)
-        memory, (address,), stream = np.empty(high - low, UINT8), _as_numbers([array]), self._stream()
+        memory, address, stream = np.empty(high - low, UINT8), _as_number(array), self._stream()
         with on_gpu(self._index), self._among_guests(stream):
             checked(cu.cuMemcpyDtoHAsync(memory.ctypes.data, address + low, memory.size, stream))
             checked(cu.cuStreamSynchronize(stream))
@@ -144,23 +148,30 @@ class CudaDevice(GpuDevice):
         super().check(problem, config)
 
     def starts_aligned(self, array: Native) -> bool:
-        return not _as_numbers([array])[0] % CHUNK
+        return not _as_number(array) % CHUNK
 
     def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
-        launchers = [Launcher(self._card, run) for run in runs]
-        allocators = [self._allocator((size,), dtype) for size, dtype in scratch]
+        steps = [launcher(self._card, run, self._stream) for run in runs]
+        allocators, address = [self._allocator((size,), dtype) for size, dtype in scratch], self._library.address
 
-        def launch(arrays: tuple[Native, ...]) -> None:
-            arrays += tuple([allocate() for allocate in allocators])
-            numbers, stream = _as_numbers(arrays), self._stream()
-            for launcher in launchers:
-                launcher(numbers, stream)
+        def launch_all(numbers: tuple[Any, ...]) -> None:
+            borrowed = [allocate() for allocate in allocators]
+            numbers += tuple(map(address, borrowed))
+            for step in steps:
+                step(numbers)
+
+        launch = _Launch(launch_all if scratch or len(steps) > 1 else steps[0])
 
         def launch_among_guests(arrays: tuple[Native, ...]) -> None:
             with self._among_guests(self._stream()):
                 launch(arrays)
 
         return launch_among_guests if self._guest_streams else launch
+
+    def direct(self, launch: Launch) -> Direct | None:
+        if isinstance(launch, ProductLaunch) and isinstance(launch.when_aligned, _Launch):
+            return Direct(launch.when_aligned.by_numbers, self._library, CHUNK, _as_number, self._allocator)
+        return None
 
     @contextmanager
     def _among_guests(self, stream: int) -> Iterator[None]:
@@ -179,7 +190,7 @@ class CudaDevice(GpuDevice):
 
 def _extent(array: Native) -> tuple[int, int]:
     shape, strides, dtype, _, _ = inspect(array, "")[1]
-    (low, high), (address,) = _span(shape, strides, dtype.itemsize), _as_numbers([array])
+    (low, high), address = _span(shape, strides, dtype.itemsize), _as_number(array)
     return address + low, address + high
 
 

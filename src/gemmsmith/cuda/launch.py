@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from gemmsmith.backend import Native
 from gemmsmith.cuda.card import Card
 from gemmsmith.cuda.tensor_maps import Descriptor
-from gemmsmith.cuda_runtime.driver import checked, cu, on_gpu
+from gemmsmith.cuda_runtime.driver import DEFAULT_STREAM, checked, cu, on_gpu
 from gemmsmith.kernels.gpu.runs import Run
 
 _ADDRESS_BYTES = 8
@@ -36,43 +36,46 @@ def _configured(card: Card, run: Run) -> Any:
     return config
 
 
-class Launcher:
-    """Takes a launch's arrays as numbers: the address of each, or the value of a host scalar."""
+class _Arguments:
+    """The tensor maps, and a buffer: the addresses, the call's struct, whose offsets stay 0, and the sizes."""
 
     def __init__(self, card: Card, run: Run):
-        source, self._index = run.source, card.index
-        self._function, self._config, self._stream = card.function(source), _configured(card, run), 0
-        self._lock = threading.Lock()
-        taken = [run.arrays[index] for index in (*source.pointers, *source.scalars)]
-        self._pick = itemgetter(*taken) if len(taken) > 1 else itemgetter(slice(taken[0], taken[0] + 1))
+        source, count = run.source, len(run.source.pointers)
         with on_gpu(card.index):
-            self._maps = [(Descriptor(each), run.arrays[x]) for each, x in zip(run.maps, source.maps, strict=True)]
-
-        # The addresses, then the struct of the call, whose offsets stay 0, and then the struct of sizes.
-        count = len(source.pointers)
+            self.maps = [(Descriptor(each), run.arrays[x]) for each, x in zip(run.maps, source.maps, strict=True)]
         changing = struct.Struct(f"{count}Q{count * _ADDRESS_BYTES}x{source.call_format[count:]}")
-        self._write = changing.pack_into
         self._buffer = ctypes.create_string_buffer(bytes(changing.size) + struct.pack(f"{len(run.sizes)}q", *run.sizes))
+        self.write = partial(changing.pack_into, memoryview(self._buffer), 0)
         start = ctypes.addressof(self._buffer)
-        places = [each.address for each, _ in self._maps]
+        places = [each.address for each, _ in self.maps]
         places += [start + index * _ADDRESS_BYTES for index in range(count + 1)] + [start + changing.size]
         self._places = (ctypes.c_void_p * len(places))(*places)
-        self._arguments = ctypes.addressof(self._places)
+        self.address = ctypes.addressof(self._places)
 
-    def __call__(self, numbers: Sequence[Native], stream: int) -> None:
-        with self._lock:
-            self._write(self._buffer, 0, *self._pick(numbers))
-            if stream != self._stream:
-                self._config.hStream = self._stream = stream
-            # Asking which context is current would cost every call what this costs the few that are elsewhere.
-            if status := self._launch(numbers):
-                if status in _WRONG_CONTEXT:
-                    with on_gpu(self._index):
-                        status = self._launch(numbers)
-                checked((status,))
 
-    def _launch(self, numbers: Sequence[Native]) -> Any:
-        for tensor_map, index in self._maps:
-            if status := tensor_map.point_at(numbers[index]):
-                return cu.CUresult(status)
-        return cu.cuLaunchKernelEx(self._config, self._function, self._arguments, 0)[0]
+def launcher(card: Card, run: Run, current_stream: Callable[[], int]) -> Callable[[Sequence[Any]], None]:
+    """Takes a launch's arrays as numbers: the address of each, or the value of a host scalar."""
+    function, config, arguments = card.function(run.source), _configured(card, run), _Arguments(card, run)
+    taken = [run.arrays[index] for index in (*run.source.pointers, *run.source.scalars)]
+    pick = itemgetter(*taken) if len(taken) > 1 else itemgetter(slice(taken[0], taken[0] + 1))
+    write, maps, launch_kernel = arguments.write, arguments.maps, cu.cuLaunchKernelEx
+    lock, configured_stream = threading.Lock(), DEFAULT_STREAM
+
+    def launch(numbers: Sequence[Any], is_retry: bool = False) -> None:
+        nonlocal configured_stream
+        stream, status = current_stream(), 0
+        with lock:
+            write(*pick(numbers))
+            if stream != configured_stream:
+                config.hStream = configured_stream = stream
+            for descriptor, index in maps:
+                status = status or descriptor.point_at(numbers[index])
+            status = status or launch_kernel(config, function, arguments.address, 0)[0]
+        if status:
+            # Asking which context is current would slow every call for the sake of the few that are elsewhere.
+            if is_retry or status not in _WRONG_CONTEXT:
+                checked((cu.CUresult(status),))
+            with on_gpu(card.index):
+                launch(numbers, is_retry=True)
+
+    return launch

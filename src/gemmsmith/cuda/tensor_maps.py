@@ -17,7 +17,7 @@ _ANY_ALIGNED_ADDRESS = ctypes.c_void_p(1 << 20)
 
 
 class Descriptor:
-    """Needs a current context. `point_at` takes an array's address, and returns the driver's status."""
+    """Needs a current context."""
 
     def __init__(self, description: TensorMap):
         self._buffer = ctypes.create_string_buffer(2 * _BYTES)
@@ -38,5 +38,13 @@ class Descriptor:
             int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
         checked((cu.CUresult(status),))
-        replace = entry_point("cuTensorMapReplaceAddress", ctypes.c_void_p, ctypes.c_void_p)
-        self.point_at = partial(replace, self.address)
+        self._replace = partial(entry_point("cuTensorMapReplaceAddress", ctypes.c_void_p, ctypes.c_void_p), self.address)
+        self._target = 0
+
+    def point_at(self, array: int) -> int:
+        """Returns the driver's status."""
+        if array == self._target:
+            return 0
+        status: int = self._replace(array)
+        self._target = 0 if status else array
+        return status

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from gemmsmith.backend import Device, Launch, Native
 from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.gpu.choice import Config
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.operands import aligned_pitch
 from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
@@ -35,7 +36,7 @@ class GpuDevice(Device):
     def check(self, problem: Product, config: Any) -> None:
         self._check_float64(problem.result())
         if config is not None:
-            if not isinstance(config, self.configs):
+            if not issubclass(type(config), self.configs):
                 raise TypeError(f"config is {config!r}, which is {self.config_advice}")
             choose(problem, self.gpu, config, (True, True))
 
@@ -44,14 +45,7 @@ class GpuDevice(Device):
             raise DeviceError(f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU")
 
     def product(self, problem: Product, config: Any) -> Launch:
-        @cache
-        def prepare(a_aligned: bool, b_aligned: bool) -> Launch:
-            schedule = Schedule(problem, self.gpu, config, (a_aligned, b_aligned))
-            return self.launcher(schedule.runs, schedule.scratch)
-
-        prepare(True, True)
-        starts_aligned = self.starts_aligned
-        return lambda arrays: prepare(starts_aligned(arrays[1]), starts_aligned(arrays[2]))(arrays)
+        return ProductLaunch(self, problem, config)
 
     def sweep(self, problem: Sweep) -> Launch:
         self._check_float64(*problem.results)
@@ -64,6 +58,23 @@ class GpuDevice(Device):
         if prod(shape):
             _packer(self, batch, k, n, access)((packed, b))
         return packed
+
+
+class ProductLaunch:
+    """The kernels depend on whether the operands start on chunks, which only a call shows."""
+
+    def __init__(self, device: GpuDevice, problem: Product, config: Config | None):
+        self._device, self._problem, self._config = device, problem, config
+        self._launches: dict[tuple[bool, bool], Launch] = {}
+        self.when_aligned = self._prepare((True, True))
+
+    def _prepare(self, starts_aligned: tuple[bool, bool]) -> Launch:
+        schedule = Schedule(self._problem, self._device.gpu, self._config, starts_aligned)
+        return self._launches.setdefault(starts_aligned, self._device.launcher(schedule.runs, schedule.scratch))
+
+    def __call__(self, arrays: tuple[Native, ...]) -> None:
+        starts_aligned = self._device.starts_aligned(arrays[1]), self._device.starts_aligned(arrays[2])
+        (self._launches.get(starts_aligned) or self._prepare(starts_aligned))(arrays)
 
 
 @lru_cache(maxsize=256)

@@ -26,7 +26,8 @@ def dense_access(name: str, dtype: DType, batch: tuple[int, ...], rows: int, pit
 
 
 def aligned_pitch(size: int) -> int:
-    return round_up(size, CHUNK)
+    """Rows that straddle cache lines take twice the requests, so long ones are padded further."""
+    return next(pitch for unit in (128, 64, 32, CHUNK) if (pitch := round_up(size, unit)) - size < max(size // 16, CHUNK))
 
 
 @dataclass(frozen=True)

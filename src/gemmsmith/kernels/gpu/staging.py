@@ -121,6 +121,14 @@ class Loader:
         count, name = f"{wanted} && {exists} ? {remaining} : 0", self.tile.side.name
         self._held[chunk] = begin_chunk(self.frame, name, self._address(chunk), self.byte_stride, count, self.aligned)
 
+    def prefetch(self, k: str, ahead: int) -> None:
+        """Ask L2 for the tile that is `ahead` steps after the one at `k`."""
+        for chunk in self.chunks:
+            exists, remaining = self._extent(chunk, f"({k} + {ahead})")
+            with self.code.block(f"if ({exists} && {remaining} > 0)"):
+                address = f"{self._address(chunk)} + {ahead} * {self.k_stride}"
+                self.code.ptx("prefetch.global.L2 [%0];", (), [f'"l"({address})'])
+
     def end(self, stage: str) -> None:
         """Finish what was begun, as late as possible, so that arithmetic hides the wait."""
         for chunk, end in self._held.items():

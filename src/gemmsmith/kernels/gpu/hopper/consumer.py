@@ -6,7 +6,9 @@ halves of that fragment, and columns 2t and 2t + 1 of every eight.
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
 from itertools import product
+from typing import TypeAlias
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.code import operands
@@ -17,6 +19,8 @@ from gemmsmith.kernels.gpu.hopper.config import SLAB, WARPGROUP
 from gemmsmith.kernels.gpu.product import A, B
 from gemmsmith.kernels.gpu.staging import Tile
 from gemmsmith.kernels.gpu.target import spelled
+
+_Fragments: TypeAlias = dict[tuple[int, int], list[list[str]]]  # by step and slab
 
 _SWIZZLE_MODES = {128: 1, 64: 2}
 
@@ -63,8 +67,9 @@ class Consumer:
                     hand_over(code, waits=True)
             ring.await_full()
             for half in 0, 1:
-                self._multiply_half(half, f"{turn} > 0")
-                self._sum_columns(half)
+                fragments, chunks = self._load_fragments(half), self._load_columns(half)
+                self._multiply(fragments, f"{turn} > 0")
+                self._sum_columns(chunks)
                 code.ptx("wgmma.wait_group.sync.aligned 1;", touches_memory=True)
                 if half == 0:
                     with code.block(f"if ({turn} > 0)"):
@@ -79,7 +84,7 @@ class Consumer:
             code.ptx("", operands("+r", acc))
         ring.release("finished")
 
-    def _multiply_half(self, half: int, has_begun: str) -> None:
+    def _load_fragments(self, half: int) -> _Fragments:
         code, config = self.code, self.config
         count = config.block_k // FRAGMENT_DEPTH // 2
         fragments = {}
@@ -87,6 +92,10 @@ class Consumer:
             words = fragments[step, slab] = [[code.let("uint", "word", 0) for _ in range(2)] for _ in range(2)]
             start = f"(consumer * {config.consumer_rows} + {slab * SLAB} + warp * {FRAGMENT})"
             load_fragment(code, self.a, start, self.ring.tiles, step, words)
+        return fragments
+
+    def _multiply(self, fragments: _Fragments, has_begun: str) -> None:
+        code = self.code
         for (_, slab), words in fragments.items():
             for own, word in ((own, word) for own, pair in enumerate(words) for word in pair):
                 code.add_bytes(self.row_sums[slab, own], word, self.signed[0])
@@ -114,16 +123,30 @@ class Consumer:
         inputs = operands("r", *words) + operands("l", descriptor) + operands("r", f"(uint)({adds})")
         self.code.ptx(text, operands("+r", *accumulators), inputs)
 
-    def _sum_columns(self, half: int) -> None:
-        """While the tensor cores work."""
-        code, tile = self.code, self.b
-        for column, total in self.column_sums.items():
-            with code.block(f"if ({self.sums_columns} && {column} < {tile.lines})"):
-                for chunk in range(half * tile.row_chunks // 2, (half + 1) * tile.row_chunks // 2):
-                    address = f"memory + {self.ring.tiles} + {tile.place(column, str(chunk))}"
-                    loaded = code.let("uint4", "chunk", f"*(uint4 *)({address})")
+    def _if_summing(self, column: str) -> AbstractContextManager[None]:
+        is_inside = f" && {column} < {self.b.lines}" * bool(self.b.lines % (self.config.consumers * WARPGROUP))
+        return self.code.block(f"if ({self.sums_columns}{is_inside})")
+
+    def _load_columns(self, half: int) -> dict[str, list[str]]:
+        """Ahead of the products, since the tensor cores would otherwise run dry while these arrive."""
+        code, tile, count = self.code, self.b, self.b.row_chunks // 2
+        chunks = {column: [code.fresh("chunk") for _ in range(count)] for column in self.column_sums}
+        for column, own in chunks.items():
+            code(f"uint4 {', '.join(own)};")
+            with self._if_summing(column):
+                for index, chunk in enumerate(own, half * count):
+                    code(f"{chunk} = *(uint4 *)(memory + {self.ring.tiles} + {tile.place(column, str(index))});")
+        return chunks
+
+    def _sum_columns(self, chunks: dict[str, list[str]]) -> None:
+        code = self.code
+        for column, own in chunks.items():
+            with self._if_summing(column):
+                for chunk in own:
+                    total = code.let("uint", "chunk_sum", 0)
                     for part in "xyzw":
-                        code.add_bytes(total, f"{loaded}.{part}", self.signed[1])
+                        code.add_bytes(total, f"{chunk}.{part}", self.signed[1])
+                    code(f"{self.column_sums[column]} += {total};")
 
 
 def _vector(first: int, count: int) -> str:

@@ -11,8 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from gemmsmith.dtypes import INT32
 from gemmsmith.epilogue.values import Value, Varies, hoistable, inputs_of
 from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.code import operands
 from gemmsmith.kernels.gpu.fragments import join_line_sum
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.hopper.barriers import any_in_warpgroup, meet_consumers, meet_warpgroup
@@ -92,10 +94,13 @@ class Output:
     def _fetch(self, varies: Varies, line: str) -> dict[Value, str]:
         roots = (value for result in self.key.results for value in hoistable(result, varies))
         printer = self.frame.printer(line, line, {})
-        return {value: printer(value) for value in inputs_of(*roots) if value.name in self.frame.slots}
+        inputs = (value for value in inputs_of(*roots) if value.name in self.frame.slots)
+        return {value: self.code.let(type_of(value.dtype), "fetched", printer(value)) for value in inputs}
 
     def store(self, has_new_columns: str) -> None:
         code, key, consumer = self.code, self.key, self.consumer
+        for loaded in self._integer_biases():  # or the compiler would widen it, and so wait for it, too early
+            code.ptx("", operands("+r", loaded))
         self.uniform = hoist_uniform(self.frame, key)
         with code.block(f"if ({has_new_columns})"):
             self._fill_tables()
@@ -137,9 +142,11 @@ class Output:
         if self.key.narrow_result is None:
             return "false"
         room = f"(uint){self.frame['bias_room']}"
-        fetched = [*self._of_rows.values(), *self._of_columns.values()]
-        biases = [loaded for each in fetched for value, loaded in each.items() if value.name == "bias"]
-        return " || ".join(f"(uint){bias} + {room} > 2 * {room}" for bias in biases)
+        return " || ".join(f"(uint){bias} + {room} > 2 * {room}" for bias in self._integer_biases())
+
+    def _integer_biases(self) -> list[str]:
+        fetched = (pair for each in (*self._of_rows.values(), *self._of_columns.values()) for pair in each.items())
+        return [loaded for value, loaded in fetched if value.name == "bias" and value.dtype == INT32]
 
     def _patches(self) -> Iterator[tuple[range, range]]:
         config, height, width = self.config, self.memory.patch_slabs, self.memory.patch_columns

@@ -13,6 +13,8 @@ from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
 from gemmsmith.kernels.gpu.product import A, B
 from gemmsmith.kernels.gpu.staging import Loader, Tile
 
+_AHEAD = 0
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -65,6 +67,8 @@ class Producer:
             for loader in loaders:
                 for chunk in loader.chunks:
                     loader.begin(chunk, k, ring.tiles, "true", is_whole=False)
+                if _AHEAD:
+                    loader.prefetch(k, _AHEAD * depth)
             ring.await_empty()
             if self.mapped:
                 with code.block("if (THREAD == 0)"):

@@ -49,7 +49,7 @@ def _tensor_map(operand: Operand, feed: Feed) -> TensorMap:
     return TensorMap((operand.columns, operand.rows, *operand.batch), strides, feed.box)
 
 
-def _order(blocks: int, across: int, height: int, width: int, room: int) -> tuple[int, int]:
+def _order(blocks: int, across: int, height: int, width: int, room: int, sums: bool) -> tuple[int, int]:
     """How many clusters to launch, out of the `room` there is, and how many blocks wide a strip is.
 
     Blocks that run together should cover a square, which shares the most. A cluster keeps its columns, and so their
@@ -59,8 +59,9 @@ def _order(blocks: int, across: int, height: int, width: int, room: int) -> tupl
 
     def cost(order: tuple[int, int]) -> float:
         clusters, strip = order
-        moving = sum(share * bool(clusters % own) for own, share in _strips(across, strip))
-        return (strip * width + clusters / strip * height) * (1 + moving)
+        turns = blocks / clusters
+        moves = sum(share * turns if clusters % own else share * across / own for own, share in _strips(across, strip))
+        return (strip * width + clusters / strip * height) * (1 + (2 if sums else 0.3) * min(moves / turns, 1))
 
     counts = range(min(room, blocks), max(fewest, room - _WIDEST_STRIP, 1) - 1, -1) or [blocks]
     return min(((count, strip) for count in counts for strip in range(1, min(across, _WIDEST_STRIP) + 1)), key=cost)
@@ -83,7 +84,7 @@ def hopper_run(
     numbers["part_k"] = round_up(ceil_div(min(piece_k, max(problem.k, 1)), config.split), config.block_k)
     blocks = grid_numbers(problem.batch, numbers)["blocks"]
     room = max(gpu.units * config.residents // config.cluster, 1)
-    clusters, strip = _order(blocks, ceil_div(problem.n, width), height, width, room)
+    clusters, strip = _order(blocks, ceil_div(problem.n, width), height, width, room, problem.a_offset)
     if config.split > 1:
         clusters = blocks
     numbers = grid_numbers(problem.batch, numbers | {"clusters": clusters, "strip": strip}, strips_of="column")

@@ -19,7 +19,8 @@ def take_part(frame: Frame) -> None:
     """Narrow `first_k` and `depth` to this group's part. One that gets nothing multiplies a stage past K's end."""
     code = frame.code
     code(f"int whole_depth = depth, part_k = {frame['part_k']};")
-    code(f"first_k = cluster_rank * part_k < depth ? first_k + cluster_rank * part_k : {frame['k']};")
+    past_end = f"({frame['k']} + {CHUNK - 1} & -{CHUNK})"  # the copy engine starts only on chunks
+    code(f"first_k = cluster_rank * part_k < depth ? first_k + cluster_rank * part_k : {past_end};")
     code("depth = min(max(depth - cluster_rank * part_k, 0), part_k);")
 
 
