@@ -2,6 +2,8 @@
 
 import sys
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 from pyopencl import array as cl_array
@@ -17,7 +19,9 @@ from support import (
 
 import gemmsmith as gs
 from gemmsmith import reference
-from gemmsmith.kernels.gpu import heuristics
+from gemmsmith.kernels.gpu import choosing
+from gemmsmith.kernels.gpu.choosing import candidates
+from gemmsmith.kernels.gpu.operands import Copy
 from gemmsmith.opencl import Tiled
 from gemmsmith.opencl.memory import Memory
 
@@ -44,9 +48,9 @@ def tiles(device):
 
 def helpers(device):
     """Packing, aligning, and the sum over pieces of K."""
-    heuristics._ALIGN_FROM_WORK = heuristics._ALIGN_FROM_READS = heuristics._SPLIT_FROM_K = 0
-    heuristics._LEAST_PIECE = 256
-    device.gpu = heuristics.Gpu(**vars(device.gpu) | {"units": 8})
+    choosing.cycles = lambda problem, gpu, operands, choice: (choice.copies.count(Copy.NONE), choice.piece_k)
+    candidates._LEAST_PART, candidates._LEAST_READS = 256, 0
+    device.gpu = replace(device.gpu, units=8)
     for layout in "NT", "TN":
         a, b = quantized_operands(5, 531, 7, layout=layout)
         check(a, b, device, config=SMALL)

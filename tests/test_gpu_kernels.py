@@ -16,8 +16,9 @@ from support import (
 )
 
 import gemmsmith as gs
-from gemmsmith.kernels.gpu import heuristics
-from gemmsmith.opencl import Tiled
+from gemmsmith.kernels.gpu import choosing
+from gemmsmith.kernels.gpu.operands import Copy
+from gemmsmith.kernels.gpu.tiled import Tiled
 
 SMALL = Tiled(32, 32, 64, 1, 2)
 TILES = [SMALL, Tiled(64, 16, 128, 2, 1, stages=3, portable=True)]
@@ -63,7 +64,7 @@ def test_blocks_at_ragged_edges(gpu_device, config, layout):
 @every_layout
 @pytest.mark.parametrize("half", [0, 1])
 def test_tiles_at_ragged_edges(gpu_device, half, layout):
-    fitting = [x for x in GPU_TILES if x.stages * x.stage_bytes <= gpu_device.gpu.local_bytes]
+    fitting = [x for x in GPU_TILES if x.stages * (x.block_m + x.block_n + 40) * (x.block_k + 16) <= gpu_device.gpu.local_bytes]
     for config in (TILES + (fitting if gpu_device.is_gpu else []))[half::2]:
         check_tile_edges(gpu_device, config, layout)
 
@@ -100,7 +101,7 @@ def test_tiles_split_a_deep_k(gpu_device, k, out_dtype):
 
 @pytest.mark.parametrize("layout", ["NT", "TN"])
 def test_unaligned_operands_are_copied_when_that_pays(gpu_device, layout, monkeypatch):
-    monkeypatch.setattr(heuristics, "_ALIGN_FROM_WORK", 0)
+    monkeypatch.setattr(choosing, "cycles", lambda problem, gpu, operands, choice: choice.copies.count(Copy.NONE))
     a, b = quantized_operands(261, 75, 259, layout=layout, batch=(2,))
     check(a, gs.Quantized(b.data[0], b.scale, b.zero_point), gpu_device, out_dtype="int32", config=SMALL)
 

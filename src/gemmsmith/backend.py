@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
@@ -25,13 +26,17 @@ class Peaks(NamedTuple):
     bytes: float  # read from or written to its memory
 
 
+def bits_of(scalar: np.ndarray) -> int:
+    return int.from_bytes(scalar.tobytes(), sys.byteorder)
+
+
 class Direct(NamedTuple):
-    """A launch that takes numbers for its arrays: the `address` of each, or the value of a host scalar.
+    """A launch that takes numbers for its arrays: the `address` of each, or the bits of a host scalar.
 
     All arrays are of one `library`, and the operands' addresses are multiples of `alignment`.
     """
 
-    launch: Callable[[tuple[Any, ...]], object]
+    launch: Callable[[tuple[int, ...]], object]
     library: Any
     alignment: int
     address: Callable[[Native], int]

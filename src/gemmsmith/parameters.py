@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gemmsmith.arrays import NUMPY, Array, Signature, find_kind, inspect
-from gemmsmith.backend import Device, Native
+from gemmsmith.backend import Device, Native, bits_of
 from gemmsmith.dtypes import FLOAT32, INT32, DType, is_float, limits
 from gemmsmith.layout import Layout, laid_out
 
@@ -43,10 +43,11 @@ class Parameters:
     or a bias. `nonzero` is false when the zero points are known to be 0.
     """
 
-    __slots__ = ("_uploads", "arrays", "reach", "spec")
+    __slots__ = ("_uploads", "arrays", "reach", "scalars", "spec")
 
     def __init__(self, arrays: tuple[Native, ...], spec: Spec, reach: int = 0):
         self.arrays, self.spec, self.reach = arrays, spec, reach
+        self.scalars: tuple[int, ...] = ()  # the bits of those that are host scalars
         self._uploads: dict[object, tuple[Native, ...]] = {}
 
     @staticmethod
@@ -54,7 +55,9 @@ class Parameters:
         arrays: dict[str, Native], reach: int = 0, nonzero: bool = False, data_dtype: DType | None = None
     ) -> Parameters:
         signatures = tuple([inspect(array, name)[1] for name, array in arrays.items()])
-        return Parameters(tuple(arrays.values()), _spec(tuple(arrays), signatures, nonzero, data_dtype), reach)
+        made = Parameters(tuple(arrays.values()), _spec(tuple(arrays), signatures, nonzero, data_dtype), reach)
+        made.scalars = tuple([bits_of(x) for x in made.arrays if type(x) is np.ndarray and not x.shape])
+        return made
 
     def mapped(self, change: Callable[[Native], Native]) -> Parameters:
         """The same values in other arrays."""

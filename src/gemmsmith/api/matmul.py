@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gemmsmith.activations import Activation
+from gemmsmith.api import shortcuts
 from gemmsmith.api.operands import PackedRhs, read_operand
 from gemmsmith.api.quantized import Quantized, Requantize, assemble
 from gemmsmith.api.results import read_keywords
 from gemmsmith.api.route import Route, find_route
-from gemmsmith.api import shortcuts
 from gemmsmith.api.shortcut_source import Call, Shortcut
 from gemmsmith.api.sites import find_device
 from gemmsmith.arrays import Array, inspect

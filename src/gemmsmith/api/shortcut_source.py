@@ -43,7 +43,10 @@ def make_shortcut(route: Route, call: Call) -> Shortcut | None:
     direct = route.direct(of_a.reach * of_b.reach, added.reach)
     if direct is None or any(layout.kind is not direct.library for layout in given):
         return None
-    return _Writer(route, direct).write(call)
+    writer = _Writer(route, direct)
+    exec(_compiled(writer.source(call)), writer.namespace)
+    shortcut: Shortcut = writer.namespace.pop("shortcut")
+    return shortcut
 
 
 class _Writer:
@@ -51,120 +54,116 @@ class _Writer:
 
     def __init__(self, route: Route, direct: Direct):
         self.route, self.direct, self.library = route, direct, direct.library
-        self.lines: list[str] = []
         self.namespace: dict[str, Any] = {}
-        self.numbers: list[str] = []
-        self.addresses: dict[str, tuple[int, int]] = {}  # of what is read, with the bytes that each covers
+        self._guards: list[str] = []
+        self._examples: dict[str, Array] = {}
+        self._uploads: list[str] = []
+        self._numbers: list[str] = []
+        self._read: dict[str, tuple[str, tuple[int, int]]] = {}  # by address: its array, and the bytes that covers
 
-    def constant(self, value: object) -> str:
+    def _constant(self, value: object) -> str:
         name = f"constant{len(self.namespace)}"
         self.namespace[name] = value
         return name
 
-    def require(self, *conditions: str) -> None:
-        self.lines.append(f"if not ({' and '.join(conditions)}): return None")
+    def _require(self, *conditions: str) -> None:
+        self._guards.append(f"if not ({' and '.join(conditions)}): return None")
 
-    def require_like(self, name: str, example: Array) -> None:
-        self.require(f"type({name}) is {self.constant(type(example))}", *self.library.likeness(name, example, self.constant))
+    def _pass_address(self, array: str, covered: tuple[int, int]) -> None:
+        address = f"address{len(self._read)}"
+        self._read[address] = array, covered
+        self._numbers.append(address)
 
-    def pass_address(self, array: str, covered: tuple[int, int]) -> str:
-        address = f"address{len(self.addresses)}"
-        self.lines.append(f"{address} = {self.library.address_of(array)}")
-        self.addresses[address] = covered
-        self.numbers.append(address)
-        return address
-
-    def write(self, call: Call) -> Shortcut:
+    def source(self, call: Call) -> str:
         route, (of_a, of_b, added, scaling, activating) = self.route, call.parameters
-        starts = [self.operand("a", call.a, route.a, of_a), self.operand("b", call.b, route.b, of_b)]
-        self.require(f"not ({' | '.join(starts)}) % {self.direct.alignment}")
+        # What tells calls of the same shapes apart most cheaply goes first.
+        optional = {"bias": call.bias, "out": call.out, "requantize": route.keywords.rounding}
+        self._require(*(f"{name} is {'None' if given is None else 'not None'}" for name, given in optional.items()))
+        self._operand("a", call.a, route.a, of_a)
+        self._operand("b", call.b, route.b, of_b)
+        self._keywords(scaling.spec, activating.spec)
         if route.a.is_quantized or route.b.is_quantized:  # a launch serves any smaller bound too
-            self.require(f"of_a.reach * of_b.reach <= {self.constant(of_a.reach * of_b.reach)}")
-        self.parameters("of_a", of_a, route.a.is_quantized)
-        self.parameters("of_b", of_b, route.b.is_quantized)
-        if call.bias is None:
-            self.require("bias is None")
-        else:
-            self.require_like("bias", call.bias)
-            self.pass_address("bias", _covered(added.spec.layouts["bias"]))
-        self.keywords(scaling.spec, activating.spec)
-        self.parameters("scaling", scaling, True)
-        self.parameters("activating", activating, True)
-        self.out(call.out)
-        guards, self.lines = self.lines, []
-        self.launch()
+            self._require(f"of_a.reach * of_b.reach <= {self._constant(of_a.reach * of_b.reach)}")
+        self._parameters("of_a", of_a, may_change=route.a.is_quantized)
+        self._parameters("of_b", of_b, may_change=route.b.is_quantized)
+        if call.bias is not None:
+            self._examples["bias"] = call.bias
+            self._pass_address("bias", _covered(added.spec.layouts["bias"]))
+        self._parameters("scaling", scaling)
+        self._parameters("activating", activating)
+        if call.out is not None:
+            self._examples["out"] = call.out
+        self._require(self.library.all_alike(self._examples, self._constant))
+        self._addresses()
         # PyTorch raises when asked for the strides or the address of a tensor that has none.
-        body = ["try:", *(f"    {line}" for line in guards), "except RuntimeError:", "    return None", *self.lines]
-        source = "\n    ".join(["def shortcut(a, b, bias, out, activation, requantize):", *body])
-        exec(_compiled(source), self.namespace)
-        shortcut: Shortcut = self.namespace.pop("shortcut")
-        return shortcut
+        guarded = ["try:", *(f"    {line}" for line in self._guards), "except RuntimeError:", "    return None"]
+        header = "def shortcut(a, b, bias, out, activation, requantize):"
+        return "\n    ".join([header, *guarded, *self._uploads, *self._launch()])
 
-    def operand(self, name: str, given: Any, operand: Operand, parameters: Parameters) -> str:
+    def _operand(self, name: str, given: Any, operand: Operand, parameters: Parameters) -> None:
         if isinstance(given, Quantized | PackedRhs):
-            self.require(f"type({name}) is {self.constant(type(given))}")
+            self._require(f"type({name}) is {self._constant(type(given))}")
             if isinstance(given, PackedRhs):
-                self.require(f"{name}._operand == {self.constant(operand)}")
-            self.lines += [f"of_{name} = {name}._parameters", f"{name} = {name}._data"]
-            self.require(f"of_{name}.spec is {self.constant(parameters.spec)}")
+                self._require(f"{name}._operand == {self._constant(operand)}")
+            self._guards += [f"of_{name} = {name}._parameters", f"{name} = {name}._data"]
+            self._require(f"of_{name}.spec is {self._constant(parameters.spec)}")
         else:
             self.namespace[f"of_{name}"] = parameters
         if isinstance(given, PackedRhs):
-            return self.pass_address(name, (0, given.data.shape[0] * given.data.shape[1]))
-        self.require_like(name, given.data if isinstance(given, Quantized) else given)
-        return self.pass_address(name, _covered(operand.layout))
-
-    def keywords(self, scaling: Spec, activating: Spec) -> None:
-        keywords = self.route.keywords
-        if keywords.rounding is None:
-            self.require("requantize is None")
+            self._pass_address(name, (0, given.data.shape[0] * given.data.shape[1]))
         else:
-            self.require(f"type(requantize) is {self.constant(Requantize)}")
-            self.lines.append("scaling = requantize.parameters")
-            self.require(f"scaling.spec is {self.constant(scaling)}", f"requantize.rounding == {keywords.rounding!r}")
-        resolved = f"{self.constant(activations.resolve)}(activation)"
+            self._examples[name] = given.data if isinstance(given, Quantized) else given
+            self._pass_address(name, _covered(operand.layout))
+
+    def _keywords(self, scaling: Spec, activating: Spec) -> None:
+        keywords, constant = self.route.keywords, self._constant
+        if keywords.rounding is not None:
+            self._require(f"type(requantize) is {constant(Requantize)}")
+            self._guards.append("scaling = requantize.parameters")
+            self._require(f"scaling.spec is {constant(scaling)}", f"requantize.rounding == {keywords.rounding!r}")
+        resolved = f"{constant(activations.resolve)}(activation)"
         if keywords.activation is None:
-            self.require(f"(activation is None or {resolved}.stage is None)")
+            self._require(f"activation is None or {resolved}.stage is None")
         else:
-            self.lines += [f"activation = {resolved}", "activating = activation.parameters"]
-            stage, spec = self.constant(keywords.activation), self.constant(activating)
-            self.require(f"activation.stage is {stage}", f"activating.spec is {spec}")
+            self._guards += [f"activation = {resolved}", "activating = activation.parameters"]
+            self._require(f"activation.stage is {constant(keywords.activation)}")
+            self._require(f"activating.spec is {constant(activating)}")
 
-    def parameters(self, name: str, example: Parameters, varies: bool) -> None:
-        if not varies:
-            self.numbers += [self.constant(scalar.item()) for scalar in example.arrays]
-        elif example.arrays:
-            owns = [f"{name}_{each}" for each in example.spec.layouts]
-            arrays = f"{name}.on({self.constant(self.route.device)})" if example.spec.has_host_arrays else f"{name}.arrays"
-            self.lines.append(f"{', '.join(owns)}, = {arrays}")
-            for own, layout in zip(owns, example.spec.layouts.values(), strict=True):
-                if layout.place is not None:
-                    self.pass_address(own, _covered(layout))
-                else:
-                    self.numbers.append(f"{self.constant(self.direct.address)}({own})" if layout.shape else own)
-
-    def out(self, example: Array) -> None:
-        if self.route.out is None:
-            self.require("out is None")
+    def _parameters(self, name: str, example: Parameters, may_change: bool = True) -> None:
+        if not may_change:
+            self._numbers += map(str, example.scalars)
             return
-        self.require_like("out", example)
-        self.lines.append(f"target = {self.library.address_of('out')}")
-        low, high = _covered(self.route.out)
-        for address, (start, end) in self.addresses.items():
-            self.require(f"not {self.constant(start - high)} < target - {address} < {self.constant(end - low)}")
+        layouts = example.spec.layouts.values()
+        scalars = (f"{name}.scalars[{index}]" for index in range(len(layouts)))
+        if example.spec.has_host_arrays:
+            self._uploads.append(f"{name}_uploads = {name}.on({self._constant(self.route.device)})")
+        for index, layout in enumerate(layouts):
+            if layout.place is not None:
+                self._pass_address(f"{name}.arrays[{index}]", _covered(layout))
+            elif layout.shape:
+                self._numbers.append(f"{self._constant(self.direct.address)}({name}_uploads[{index}])")
+            else:
+                self._numbers.append(next(scalars))
 
-    def launch(self) -> None:
-        route, direct = self.route, self.direct
+    def _addresses(self) -> None:
+        """The operands must be aligned, and `out` must overlap nothing that is read."""
+        self._guards += [f"{address} = {self.library.address_of(array)}" for address, (array, _) in self._read.items()]
+        self._require(f"not (address0 | address1) % {self.direct.alignment}")
+        if self.route.out is not None:
+            self._guards.append(f"target = {self.library.address_of('out')}")
+            low, high = _covered(self.route.out)
+            for address, (_, (start, end)) in self._read.items():
+                self._require(f"not {self._constant(start - high)} < target - {address} < {self._constant(end - low)}")
+
+    def _launch(self) -> list[str]:
+        route, constant = self.route, self._constant
+        lines = [f"{constant(self.direct.launch)}((target, {', '.join(self._numbers)}))"]
         if route.out is None:
-            self.lines.append(f"out = {self.constant(direct.allocator(route.shape, route.dtype))}()")
-            self.lines.append(f"target = {self.library.address_of('out')}")
-        self.lines.append(f"{self.constant(direct.launch)}((target, {', '.join(self.numbers)}))")
-        if route.out is not None:
-            self.lines.append(f"{self.constant(self.library.note_write)}(out)")
-        if route.keywords.rounding is None:
-            self.lines.append("return out")
+            allocate = constant(self.direct.allocator(route.shape, route.dtype))
+            lines[:0] = [f"out = {allocate}()", f"target = {self.library.address_of('out')}"]
         else:
-            self.lines.append(f"return {self.constant(assemble)}(out, scaling)")
+            lines += self.library.after_write("out", constant)
+        return [*lines, "return out" if route.keywords.rounding is None else f"return {constant(assemble)}(out, scaling)"]
 
 
 def _covered(layout: Layout) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeAlias
@@ -71,6 +71,18 @@ class CudaLibrary(Kind, ABC):
     @abstractmethod
     def likeness(self, name: str, example: Array, constant: Callable[[object], str]) -> list[str]:
         """Python conditions under which `inspect` takes an array of the example's type as it takes the example."""
+
+    def all_alike(self, examples: Mapping[str, Array], constant: Callable[[object], str]) -> str:
+        """One condition for several arrays, their types included."""
+        return " and ".join(
+            condition
+            for name, example in examples.items()
+            for condition in (f"type({name}) is {constant(type(example))}", *self.likeness(name, example, constant))
+        )
+
+    def after_write(self, name: str, constant: Callable[[object], str]) -> list[str]:
+        """Python for `note_write`."""
+        return []
 
     @abstractmethod
     def stream_getter(self, index: int) -> Callable[[], int]: ...

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,9 @@ def _detached(array: Array, argument: str) -> Array:
 
 
 class _Tensors(Kind):
-    @cached_property
-    def note_write(self) -> Any:
-        """Autograd must learn of it, or a backward pass would silently use the new values."""
-        return sys.modules["torch"].autograd.graph.increment_version
+    def note_write(self, array: Array) -> None:
+        # Autograd must learn of it, or a backward pass would silently use the new values.
+        sys.modules["torch"].autograd.graph.increment_version(array)
 
 
 class _HostTensors(_Tensors):
@@ -66,6 +65,8 @@ def _cuda_signature(shape: tuple[int, ...], steps: tuple[int, ...], torch_dtype:
 
 
 class _CudaTensors(_Tensors, CudaLibrary):
+    """Where a public function would take a good part of a launch's time, this calls what PyTorch's compiler does."""
+
     def address_of(self, name: str) -> str:
         return f"{name}.data_ptr()"
 
@@ -74,7 +75,7 @@ class _CudaTensors(_Tensors, CudaLibrary):
             f"{name}.dtype is {constant(example.dtype)}",
             f"{name}.device == {constant(example.device)}",
             f"{name}.shape == {constant(example.shape)}",
-            f"{name}.stride() == {constant(example.stride())}",
+            f"{name}.is_contiguous()" if example.is_contiguous() else f"{name}.stride() == {constant(example.stride())}",
         ]
         if example.is_floating_point():
             is_grad_enabled = constant(sys.modules["torch"].is_grad_enabled)
@@ -91,11 +92,23 @@ class _CudaTensors(_Tensors, CudaLibrary):
         except (TypeError, RuntimeError) as error:
             raise TypeError(f"{argument} must be a plain, dense tensor: {error}") from None
 
+    def all_alike(self, examples: Mapping[str, Array], constant: Callable[[object], str]) -> str:
+        """The compiler's guard is far quicker, but also refuses a repeated tensor and another autograd mode."""
+        plainly, tensors = super().all_alike(examples, constant), list(examples.values())
+        guards = getattr(sys.modules["torch"]._C._dynamo.guards, "TensorGuards", None)
+        if guards is None or any(each.requires_grad for each in tensors):
+            return plainly
+        sizes, strides = [list(each.shape) for each in tensors], [list(each.stride()) for each in tensors]
+        guard = guards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
+        return f"{constant(guard.check)}({', '.join(examples)}) or {plainly}"
+
+    def after_write(self, name: str, constant: Callable[[object], str]) -> list[str]:
+        return [f"{constant(sys.modules['torch']._C._increment_version)}(({name},))"]
+
     def alias(self, native: Native) -> Native:
         return native.detach()
 
     def stream_getter(self, index: int) -> Callable[[], int]:
-        # What Triton and PyTorch's own compiler call. The public way takes longer than a launch.
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, index)
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, index: int) -> Callable[[], Native]:

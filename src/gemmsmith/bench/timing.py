@@ -22,14 +22,20 @@ _IDLE_CPU_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Effort:
-    """Each contender is timed for about `seconds` in all, in `rounds` turns."""
+    """Each contender is timed for about `seconds` in all, in `rounds` turns.
+
+    With a `rest` before each sample, a device never works for long enough to be slowed by its power limit.
+    """
 
     seconds: float = 0.5
     rounds: int = 5
+    rest: float = 0.0
 
     def __post_init__(self) -> None:
         if not (0 < self.seconds < math.inf and self.rounds >= 1):
             raise ValueError(f"cannot time for {self.seconds} seconds in {self.rounds} rounds")
+        if not 0 <= self.rest < math.inf:
+            raise ValueError(f"cannot rest for {self.rest} seconds")
 
 
 def median_seconds(contenders: Mapping[str, Contender], effort: Effort) -> dict[str, float]:
@@ -39,7 +45,7 @@ def median_seconds(contenders: Mapping[str, Contender], effort: Effort) -> dict[
         for name, contender in contenders.items():
             if not contender.on_gpu:
                 _wait_for_idle_threads()
-            turns[name].append(_take_turn(contender, effort.seconds / effort.rounds))
+            turns[name].append(_take_turn(contender, effort.seconds / effort.rounds, effort.rest))
     return {name: statistics.median(times) for name, times in turns.items()}
 
 
@@ -52,11 +58,13 @@ def _wait_for_idle_threads() -> None:
             return
 
 
-def _take_turn(contender: Contender, seconds: float) -> float:
+def _take_turn(contender: Contender, seconds: float, rest: float) -> float:
     repeats = _warm_up(contender, seconds * _WARM_UP_SHARE)
     deadline = time.perf_counter() + seconds
-    samples = [_sample(contender, repeats)]
-    while time.perf_counter() < deadline:
+    samples: list[float] = []
+    while not samples or time.perf_counter() < deadline:
+        if rest:
+            time.sleep(rest)
         samples.append(_sample(contender, repeats))
     return statistics.median(samples) / (repeats * len(contender.calls) * contender.products_per_call)
 

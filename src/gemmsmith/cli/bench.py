@@ -61,14 +61,17 @@ def bench(
     host: Annotated[bool, typer.Option("--host", help="Time the host's cost per call on tiny torch tensors.")] = False,
     seconds: Annotated[float, typer.Option(help="Timing per contender and shape.")] = Effort.seconds,
     rounds: Annotated[int, typer.Option(help="How many turns that time is split into.")] = Effort.rounds,
+    rest: Annotated[
+        float, typer.Option(help="Seconds of idling before each sample, which keep a GPU below its power limit.")
+    ] = Effort.rest,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Check gemmsmith's answers, then time it beside each installed peer."""
-    effort = Effort(seconds, rounds)
+    effort = Effort(seconds, rounds, rest)
     device = gs.device(device_name)
     if host:
         if shapes or rows or seed is not None or not with_peers or max_autotune or with_zero_points:
-            raise ValueError("--host times calls of its own; it takes only --device, --seconds, --rounds and --json")
+            raise ValueError("--host times calls of its own; it takes only --device, --seconds, --rounds, --rest and --json")
         return _show(host_report(device, effort), as_json)
     if with_zero_points and not device.is_gpu:
         raise ValueError(f"--zero-points is for a GPU; on {device.name}, B has a zero point already")

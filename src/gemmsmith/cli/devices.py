@@ -10,7 +10,7 @@ import gemmsmith as gs
 
 DeviceOption = Annotated[
     str,
-    typer.Option("--device", "-d", metavar="NAME", help="cpu, opencl, or a name from `gemmsmith devices`."),
+    typer.Option("--device", "-d", metavar="NAME", help="cpu, cuda, opencl, or a name from `gemmsmith devices`."),
 ]
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from cuda.bindings import nvrtc
-
+from gemmsmith.cuda_runtime.driver import nvrtc
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.gpu.target import HOPPER_CAPABILITY
 

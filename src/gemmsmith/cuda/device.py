@@ -13,7 +13,7 @@ import numpy as np
 from gemmsmith.arrays import inspect
 from gemmsmith.arrays.dlpack import OWN_ARRAYS
 from gemmsmith.arrays.kind import CudaLibrary
-from gemmsmith.backend import Device, Direct, Launch, Native
+from gemmsmith.backend import Device, Direct, Launch, Native, bits_of
 from gemmsmith.cache import once
 from gemmsmith.cuda.card import Card
 from gemmsmith.cuda.launch import launcher
@@ -35,11 +35,11 @@ _PER_THREAD_STREAM = 2
 _span = lru_cache(maxsize=4096)(span)
 
 
-_number_getters: dict[type, Callable[[Native], Any]] = {np.ndarray: np.ndarray.item}
+_number_getters: dict[type, Callable[[Native], int]] = {np.ndarray: bits_of}
 
 
-def _as_number(array: Native) -> Any:
-    """What a kernel takes for an array: its address, or the value of a host scalar."""
+def _as_number(array: Native) -> int:
+    """What a kernel takes for an array: its address, or the bits of a host scalar."""
     if type(array) not in _number_getters:
         library = inspect(array, "")[1][3]
         assert isinstance(library, CudaLibrary)
@@ -48,7 +48,7 @@ def _as_number(array: Native) -> Any:
 
 
 class _Launch(NamedTuple):
-    by_numbers: Callable[[tuple[Any, ...]], None]
+    by_numbers: Callable[[tuple[int, ...]], None]
 
     def __call__(self, arrays: tuple[Native, ...]) -> None:
         self.by_numbers(tuple(map(_as_number, arrays)))
@@ -154,7 +154,7 @@ class CudaDevice(GpuDevice):
         steps = [launcher(self._card, run, self._stream) for run in runs]
         allocators, address = [self._allocator((size,), dtype) for size, dtype in scratch], self._library.address
 
-        def launch_all(numbers: tuple[Any, ...]) -> None:
+        def launch_all(numbers: tuple[int, ...]) -> None:
             borrowed = [allocate() for allocate in allocators]
             numbers += tuple(map(address, borrowed))
             for step in steps:

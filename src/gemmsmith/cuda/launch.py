@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -16,6 +16,7 @@ from gemmsmith.cuda_runtime.driver import DEFAULT_STREAM, checked, cu, on_gpu
 from gemmsmith.kernels.gpu.runs import Run
 
 _ADDRESS_BYTES = 8
+_UNSIGNED = {1: "B", 2: "H", 4: "I", 8: "Q"}
 _WRONG_CONTEXT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
 
 
@@ -40,42 +41,54 @@ class _Arguments:
     """The tensor maps, and a buffer: the addresses, the call's struct, whose offsets stay 0, and the sizes."""
 
     def __init__(self, card: Card, run: Run):
+        self._card = card
         source, count = run.source, len(run.source.pointers)
         with on_gpu(card.index):
-            self.maps = [(Descriptor(each), run.arrays[x]) for each, x in zip(run.maps, source.maps, strict=True)]
-        changing = struct.Struct(f"{count}Q{count * _ADDRESS_BYTES}x{source.call_format[count:]}")
+            self._maps = [(Descriptor(each), run.arrays[x]) for each, x in zip(run.maps, source.maps, strict=True)]
+        scalars = "".join(_UNSIGNED[struct.calcsize(code)] for code in source.call_format[count:].removesuffix("0q"))
+        changing = struct.Struct(f"{count}Q{count * _ADDRESS_BYTES}x{scalars}0q")
         self._buffer = ctypes.create_string_buffer(bytes(changing.size) + struct.pack(f"{len(run.sizes)}q", *run.sizes))
-        self.write = partial(changing.pack_into, memoryview(self._buffer), 0)
+        taken = [run.arrays[index] for index in (*source.pointers, *source.scalars)]
+        self._pick = itemgetter(*taken) if len(taken) > 1 else itemgetter(slice(taken[0], taken[0] + 1))
+        self._pack = partial(changing.pack_into, memoryview(self._buffer), 0)
         start = ctypes.addressof(self._buffer)
-        places = [each.address for each, _ in self.maps]
+        places = [each.address for each, _ in self._maps]
         places += [start + index * _ADDRESS_BYTES for index in range(count + 1)] + [start + changing.size]
         self._places = (ctypes.c_void_p * len(places))(*places)
         self.address = ctypes.addressof(self._places)
 
+    def write(self, numbers: tuple[int, ...]) -> None:
+        self._pack(*self._pick(numbers))
+        for descriptor, index in self._maps:
+            if status := descriptor.point_at(numbers[index]):
+                _try_again(self._card, status, partial(descriptor.point_at, numbers[index]))
 
-def launcher(card: Card, run: Run, current_stream: Callable[[], int]) -> Callable[[Sequence[Any]], None]:
-    """Takes a launch's arrays as numbers: the address of each, or the value of a host scalar."""
+
+def launcher(card: Card, run: Run, current_stream: Callable[[], int]) -> Callable[[tuple[int, ...]], None]:
+    """Takes a launch's arrays as numbers: the address of each, or the bits of a host scalar."""
     function, config, arguments = card.function(run.source), _configured(card, run), _Arguments(card, run)
-    taken = [run.arrays[index] for index in (*run.source.pointers, *run.source.scalars)]
-    pick = itemgetter(*taken) if len(taken) > 1 else itemgetter(slice(taken[0], taken[0] + 1))
-    write, maps, launch_kernel = arguments.write, arguments.maps, cu.cuLaunchKernelEx
-    lock, configured_stream = threading.Lock(), DEFAULT_STREAM
+    address, launch_kernel, lock = arguments.address, cu.cuLaunchKernelEx, threading.Lock()
+    written: tuple[int, ...] = ()
+    configured_stream = DEFAULT_STREAM
 
-    def launch(numbers: Sequence[Any], is_retry: bool = False) -> None:
-        nonlocal configured_stream
-        stream, status = current_stream(), 0
+    def launch(numbers: tuple[int, ...]) -> None:
+        nonlocal written, configured_stream
         with lock:
-            write(*pick(numbers))
-            if stream != configured_stream:
+            if numbers != written:
+                written = ()
+                arguments.write(numbers)
+                written = numbers
+            if (stream := current_stream()) != configured_stream:
                 config.hStream = configured_stream = stream
-            for descriptor, index in maps:
-                status = status or descriptor.point_at(numbers[index])
-            status = status or launch_kernel(config, function, arguments.address, 0)[0]
-        if status:
-            # Asking which context is current would slow every call for the sake of the few that are elsewhere.
-            if is_retry or status not in _WRONG_CONTEXT:
-                checked((cu.CUresult(status),))
-            with on_gpu(card.index):
-                launch(numbers, is_retry=True)
+            if status := launch_kernel(config, function, address, 0)[0]:
+                _try_again(card, status, lambda: launch_kernel(config, function, address, 0)[0])
 
     return launch
+
+
+def _try_again(card: Card, status: int, call: Callable[[], int]) -> None:
+    """Asking which context is current would slow every call, for the sake of the few that are made in another."""
+    if status in _WRONG_CONTEXT:
+        with on_gpu(card.index):
+            status = call()
+    checked((cu.CUresult(status),))

@@ -12,10 +12,11 @@ from gemmsmith.errors import DeviceError
 
 try:
     from cuda.bindings import driver as cu
+    from cuda.bindings import nvrtc
 except ImportError as error:
     raise DeviceError(f"CUDA needs gemmsmith's `cuda` extra ({error}); pip install '.[cuda]' in its folder") from None
 
-__all__ = ["cu"]
+__all__ = ["cu", "nvrtc"]
 
 # The legacy stream, which both the driver and DLPack also know as 1.
 DEFAULT_STREAM = 0

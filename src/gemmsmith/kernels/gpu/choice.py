@@ -9,7 +9,7 @@ from gemmsmith.dtypes import INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.hopper.config import Hopper
-from gemmsmith.kernels.gpu.operands import Copy
+from gemmsmith.kernels.gpu.operands import Copy, Operand
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.problem import Product
 from gemmsmith.sizes import ceil_div, round_up
@@ -26,6 +26,10 @@ class Choice:
     config: Config
     piece_k: int
     copies: tuple[Copy, Copy] = (Copy.NONE, Copy.NONE)
+
+    def copied(self, operands: tuple[Operand, Operand]) -> tuple[Operand, Operand]:
+        """As the product reads them."""
+        return operands[0].after(self.copies[0]), operands[1].after(self.copies[1])
 
 
 def piece_depth(problem: Product, wanted_pieces: int = 1) -> int:

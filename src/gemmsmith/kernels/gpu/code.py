@@ -71,6 +71,11 @@ def operands(constraint: str, *values: object) -> list[str]:
     return [f'"{constraint}"({value})' for value in values]
 
 
+def vector(first: int, count: int) -> str:
+    """PTX for `count` operands in a row."""
+    return "{" + ", ".join(f"%{first + index}" for index in range(count)) + "}"
+
+
 def word_of(values: Sequence[str], bits: int = 8) -> str:
     """Unsigned values packed into a uint, the first lowest."""
-    return " | ".join(f"(uint)({value}) << {bits * index}" for index, value in enumerate(values))
+    return " + ".join(f"((uint)({value}) << {bits * index})" for index, value in enumerate(values))

@@ -11,6 +11,7 @@ from gemmsmith.kernels.gpu.grid import enter_block
 
 # Chunks that each thread has in flight.
 COPIED_CHUNKS = 4
+_RESIDENTS = 3
 
 # A group turns this many rows of `out`, and each of its threads a word of 16 of them.
 TURNED_ROWS = 8 * CHUNK
@@ -22,7 +23,7 @@ def _store_chunk(frame: Frame, row: str, column: str, chunk: str) -> None:
 
 @cache
 def align_kernel(signature: Signature, threads: int) -> Source:
-    frame = Frame(signature, threads)
+    frame = Frame(signature, threads, _RESIDENTS)
     code = frame.code
     enter_block(frame)
     row, across = frame.divided("THREAD", "threads_across")
@@ -46,7 +47,7 @@ def turned_columns(threads: int) -> int:
 @cache
 def turn_kernel(signature: Signature, threads: int) -> Source:
     """For a source whose columns are dense. Bytes are transposed in registers, and words through local memory."""
-    frame, width = Frame(signature, threads), turned_columns(threads)
+    frame, width = Frame(signature, threads, _RESIDENTS), turned_columns(threads)
     code, across = frame.code, TURNED_ROWS // CHUNK
     frame.declare_memory(TURNED_ROWS * width)
     enter_block(frame, block_m=TURNED_ROWS, block_n=width)

@@ -14,7 +14,7 @@ from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.gpu.choice import Config
 from gemmsmith.kernels.gpu.hardware import Gpu
-from gemmsmith.kernels.gpu.operands import aligned_pitch
+from gemmsmith.kernels.gpu.operands import packed_pitch
 from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
 from gemmsmith.kernels.gpu.schedule import Schedule, choose
 from gemmsmith.problem import Access, Product, Sweep
@@ -53,7 +53,7 @@ class GpuDevice(Device):
 
     def pack(self, b: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> Native:
         """Each column becomes an aligned row. Its sum costs nothing to take while multiplying, and is not kept."""
-        shape = prod(batch), n * aligned_pitch(k)
+        shape = prod(batch), n * packed_pitch(k)
         packed = self.empty(shape, UINT8)
         if prod(shape):
             _packer(self, batch, k, n, access)((packed, b))
@@ -79,4 +79,4 @@ class ProductLaunch:
 
 @lru_cache(maxsize=256)
 def _packer(device: GpuDevice, batch: tuple[int, ...], k: int, n: int, access: Access) -> Launch:
-    return device.launcher([align_run(batch, n, k, access.transposed(), device.gpu, (0, 1))])
+    return device.launcher([align_run(batch, n, k, packed_pitch(k), access.transposed(), device.gpu, (0, 1))])

@@ -5,10 +5,11 @@ Thread `4 * g + t` gets member g of each half of the lines, and of those, steps 
 
 from __future__ import annotations
 
-from gemmsmith.kernels.gpu.chunks import CHUNK
-from gemmsmith.kernels.gpu.code import Code, operands
+from gemmsmith.kernels.gpu.chunks import CHUNK, straddling
+from gemmsmith.kernels.gpu.code import Code, operands, word_of
+from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import A
-from gemmsmith.kernels.gpu.staging import Tile
+from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
 
 WARP = 32
 FRAGMENT = 16
@@ -22,9 +23,33 @@ def line_within(tile: Tile, half: int, member: str) -> str:
     return f"(2 * ({member}) + {half})" if tile.transposed else f"({8 * half} + {member})"
 
 
-def load_fragment(code: Code, tile: Tile, start: str, stage: str, step: int, words: list[list[str]]) -> None:
+def load_fragment(frame: Frame, tile: Tile, start: str, stage: str, step: int, words: list[list[str]]) -> None:
     """Fill `words[half of the lines][half of the depth]` from the line `start` on."""
-    (_load_transposed if tile.transposed else _load_lines)(code, tile, start, stage, step, *words)
+    if isinstance(tile, SkewedTile):
+        (_gather_transposed if tile.transposed else _gather_lines)(frame, tile, start, stage, step, words)
+    else:
+        (_load_transposed if tile.transposed else _load_lines)(frame.code, tile, start, stage, step, *words)
+
+
+def _gather_lines(frame: Frame, tile: SkewedTile, start: str, stage: str, step: int, words: list[list[str]]) -> None:
+    for half, pair in enumerate(words):
+        line = line_within(tile, half, "lane_g")
+        skew = tile.skew(frame, line)
+        own = f"({tile.place(line, '0')} + ({skew} & -4) + 4 * lane_t + {start} * {tile.pitch})"
+        for chunk, word in enumerate(pair, 2 * step):
+            low, high = (f"*(LOCAL uint *)(memory + {stage} + {own} + {chunk * CHUNK + byte})" for byte in (0, 4))
+            frame.code(f"{word} = {straddling(low, high, skew)};")
+
+
+def _gather_transposed(
+    frame: Frame, tile: SkewedTile, start: str, stage: str, step: int, words: list[list[str]]
+) -> None:
+    rows = [f"4 * lane_t + {index}" for index in range(4)]
+    places = [f"({tile.place(row, '0')} + {tile.skew(frame, row)} + 2 * lane_g + {start})" for row in rows]
+    for half, pair in enumerate(words):
+        for sixteens, word in enumerate(pair, 2 * step):
+            further = 16 * sixteens * tile.pitch + half
+            frame.code(f"{word} = {word_of([f'*(memory + {stage} + {place} + {further})' for place in places])};")
 
 
 def _load_lines(code: Code, tile: Tile, start: str, stage: str, step: int, low: list[str], high: list[str]) -> None:

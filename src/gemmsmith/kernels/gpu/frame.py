@@ -86,7 +86,7 @@ def _reciprocal(divisor: int) -> int:
 class Frame:
     """`residents` groups are to fit on a compute unit at once. With 0, the compiler decides."""
 
-    def __init__(self, signature: Signature, threads: int, residents: int = 0, awaits_inputs: bool = True):
+    def __init__(self, signature: Signature, threads: int, residents: int = 0):
         self.signature, self.threads, self._residents = signature, threads, residents
         self.code = Code(signature.target)
         self.slots = {each.name: each for each in signature.slots}
@@ -94,8 +94,6 @@ class Frame:
         self._used: set[str] = set()
         self._mapped: set[str] = set()
         self._local_bytes = 0
-        if awaits_inputs:
-            self.code("AWAIT_INPUTS;")
 
     def declare_memory(self, size: int) -> None:
         """The group's local memory, as the bytes `memory`."""

@@ -18,7 +18,7 @@ _USUAL_STRIP = 8
 
 
 def grid_numbers(batch: tuple[int, ...], numbers: Mapping[str, int], strips_of: str = "row") -> dict[str, int]:
-    """`numbers`, which has m, n, block_m and block_n, with all else that `enter_block` reads."""
+    """`numbers`, which has m, n, block_m and block_n, with all else that `locate_block` reads."""
     known = {"pieces": 1, "blocks_per_group": 1, "strip": _USUAL_STRIP, **numbers}
     counts = {axis: ceil_div(known[size], known[f"block_{size}"]) for axis, size in _SIZE.items()}
     strip, in_matrix = min(known["strip"], counts[strips_of]), prod(counts.values())
@@ -47,9 +47,13 @@ def shared_block(frame: Frame) -> str:
     return number
 
 
-def enter_block(
-    frame: Frame, number: str = "GROUP", block_m: object = None, block_n: object = None, strips_of: str = "row"
-) -> None:
+def enter_block(frame: Frame, number: str = "GROUP", block_m: object = None, block_n: object = None) -> None:
+    """Locate the block, after which its arrays may be touched."""
+    locate_block(frame, number, block_m, block_n, strips_of="row")
+    frame.code("AWAIT_INPUTS;")
+
+
+def locate_block(frame: Frame, number: str, block_m: object, block_n: object, strips_of: str) -> None:
     """Declare `first_row`, `first_column`, the block's `rows` and `columns`, its `piece` of K, and its matrices."""
     code = frame.code
     item, block = frame.divided(number, "in_matrix")
@@ -63,8 +67,8 @@ def enter_block(
     code(f"uint matrix_number = {item};")
     item, piece = frame.divided(item, "pieces")
     code(f"uint piece = {piece};")
-    for axis in range(frame.signature.batch_rank - 1, 0, -1):
-        item, index = frame.divided(item, f"batch{axis}")
-        code(f"uint index{axis} = {index};")
+    for level in range(frame.signature.batch_rank - 1, 0, -1):
+        item, index = frame.divided(item, f"batch{level}")
+        code(f"uint index{level} = {index};")
     code(f"uint index0 = {item};")
     frame.declare_arrays()

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from gemmsmith.backend import Peaks
 from gemmsmith.kernels.gpu.target import Target
 
+_RESERVED_BYTES = 1024  # of local memory, for each group
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -18,6 +20,10 @@ class Gpu:
     has_float64: bool
     peaks: Peaks | None = None
     has_warpgroups: bool = False  # `wgmma`, with the copy engine and clusters
+
+    def room(self, residents: int) -> int:
+        """The local memory for each of this many groups on a compute unit."""
+        return (self.local_bytes + _RESERVED_BYTES) // residents - _RESERVED_BYTES
 
     @property
     def group_size(self) -> int:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, replace
-from math import prod
+from functools import cached_property
+from math import gcd, prod
 
 from gemmsmith.dtypes import DType
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.product import A, B, Side
 from gemmsmith.problem import Access, Product
-from gemmsmith.sizes import batch_strides, round_up
+from gemmsmith.sizes import batch_strides, power_of_two, round_up
+
+CACHE_LINE = 128
 
 
 class Copy(enum.Enum):
@@ -25,9 +28,15 @@ def dense_access(name: str, dtype: DType, batch: tuple[int, ...], rows: int, pit
     return Access(name, dtype, (*batch_strides(batch, rows * pitch), pitch, 1))
 
 
-def aligned_pitch(size: int) -> int:
-    """Rows that straddle cache lines take twice the requests, so long ones are padded further."""
-    return next(pitch for unit in (128, 64, 32, CHUNK) if (pitch := round_up(size, unit)) - size < max(size // 16, CHUNK))
+def scratch_pitch(size: int) -> int:
+    """Rows that straddle cache lines take twice the requests to read."""
+    return round_up(size, CACHE_LINE) if size > CACHE_LINE else max(power_of_two(size), CHUNK)
+
+
+def packed_pitch(size: int) -> int:
+    """Weights are kept, so they are padded beyond a chunk only by a sixteenth."""
+    pitches = (round_up(size, CACHE_LINE >> halvings) for halvings in range(3))
+    return next((pitch for pitch in pitches if pitch - size <= size // 16), round_up(size, CHUNK))
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,16 @@ class Operand:
     def is_dense(self) -> bool:
         return self.access.column_stride == 1
 
-    @property
-    def is_aligned(self) -> bool:
-        return self.is_dense and self.starts_aligned and not any(step % CHUNK for step in self.access.strides[:-1])
+    @cached_property
+    def alignment(self) -> int:
+        """Of every run, up to a cache line. A start that is on a chunk is taken to be on a line."""
+        return gcd(CACHE_LINE, *self.access.strides[:-1]) if self.is_dense and self.starts_aligned else 1
 
     @property
+    def is_aligned(self) -> bool:
+        return self.alignment >= CHUNK
+
+    @cached_property
     def size(self) -> int:
         return prod(self.batch) * self.rows * self.columns
 
@@ -79,10 +93,13 @@ class Operand:
         return self.turned() if copy is Copy.ALONG_K and not self.runs_along_k else self
 
     def after(self, copy: Copy) -> Operand:
-        if copy is Copy.NONE:
-            return self
-        source = self.source_of(copy)
-        access = dense_access(
-            self.access.name, self.access.dtype, self.batch, source.rows, aligned_pitch(source.columns)
-        )
-        return replace(source, access=access, starts_aligned=True)
+        return self if copy is Copy.NONE else self._aligned if copy is Copy.ALIGNED else self._along_k
+
+    @cached_property
+    def _aligned(self) -> Operand:
+        access = dense_access(self.access.name, self.access.dtype, self.batch, self.rows, scratch_pitch(self.columns))
+        return replace(self, access=access, starts_aligned=True)
+
+    @cached_property
+    def _along_k(self) -> Operand:
+        return self.source_of(Copy.ALONG_K)._aligned

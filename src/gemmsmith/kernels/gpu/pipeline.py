@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 
 from gemmsmith.kernels.gpu.frame import Frame
-from gemmsmith.kernels.gpu.staging import AsyncLoader, Loader
+from gemmsmith.kernels.gpu.loaders import AsyncLoader, Loader
 from gemmsmith.kernels.gpu.warps import DotStep, MmaStep
 
 # Smaller tiles wait for memory, and would gain nothing from a second copy of the loop.

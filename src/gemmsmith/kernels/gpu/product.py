@@ -55,7 +55,8 @@ class Side:
         """Declare the address of the first byte that this group reads."""
         indices = {self.line_axis: f"first_{self.line_axis}", self.k_axis: "first_k"}
         address = f"(GLOBAL const uchar *){frame.pointer(self.name, **indices)}"
-        return frame.code.let("GLOBAL const uchar *", f"{self.name}_corner", address)
+        frame.code(f"GLOBAL const uchar *{self.name}_corner = {address};")
+        return f"{self.name}_corner"
 
 
 A = Side("a", "row", "column", Varies.BY_ROW)

@@ -14,11 +14,10 @@ from gemmsmith.kernels.gpu.fragments import WARP
 from gemmsmith.kernels.gpu.frame import Signature, Source, slot
 from gemmsmith.kernels.gpu.grid import grid_numbers
 from gemmsmith.kernels.gpu.hardware import Gpu
-from gemmsmith.kernels.gpu.operands import aligned_pitch, dense_access
+from gemmsmith.kernels.gpu.operands import dense_access
 from gemmsmith.kernels.gpu.product import A, product_key
 from gemmsmith.kernels.gpu.sweep import sweep_kernel
-from gemmsmith.kernels.gpu.target import PORTABLE_DOT
-from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel
+from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel, tiled_key
 from gemmsmith.problem import Access, Product, Sweep
 from gemmsmith.sizes import ceil_div, power_of_two
 
@@ -86,10 +85,10 @@ def sweep_run(problem: Sweep, gpu: Gpu, arrays: tuple[int, ...], summed: Value |
 
 
 def align_run(
-    batch: tuple[int, ...], rows: int, columns: int, source: Access, gpu: Gpu, arrays: tuple[int, int]
+    batch: tuple[int, ...], rows: int, columns: int, pitch: int, source: Access, gpu: Gpu, arrays: tuple[int, int]
 ) -> Run:
-    """Copies bytes into a dense array whose rows are `aligned_pitch(columns)` apart."""
-    out = dense_access("out", UINT8, batch, rows, aligned_pitch(columns))
+    """Copies bytes into a dense array whose rows are `pitch` apart."""
+    out = dense_access("out", UINT8, batch, rows, pitch)
     source, threads = replace(source, name="source", dtype=UINT8), gpu.group_size
     dense = A.dense_axis(source)
     signature = Signature(gpu.target, (slot(out, "column"), slot(source, dense)), len(batch))
@@ -134,9 +133,7 @@ def product_run(
 ) -> Run:
     m, n, target, numbers = problem.m, problem.n, gpu.target, product_numbers(problem, piece_k)
     if isinstance(config, Tiled):
-        if config.portable:
-            target = replace(target, dot=PORTABLE_DOT, mma=None)
-        source = tiled_kernel(product_key(problem, target), config, aligned)
+        source = tiled_kernel(tiled_key(problem, target, config), config, aligned)
         numbers |= {"block_m": config.block_m, "block_n": config.block_n}
     else:
         threads = min(gpu.group_size, 2 * WARP)

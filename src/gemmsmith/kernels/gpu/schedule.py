@@ -8,13 +8,12 @@ from math import prod
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.formats import stored
 from gemmsmith.epilogue.values import Varies, named
-from gemmsmith.kernels.gpu import heuristics
 from gemmsmith.kernels.gpu.choice import Choice, Config
+from gemmsmith.kernels.gpu.choosing import best_choice
 from gemmsmith.kernels.gpu.hardware import Gpu
-from gemmsmith.kernels.gpu.hopper import costs
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.run import hopper_run
-from gemmsmith.kernels.gpu.operands import Copy, Operand, aligned_pitch, dense_access
+from gemmsmith.kernels.gpu.operands import Copy, Operand, dense_access, packed_pitch, scratch_pitch
 from gemmsmith.kernels.gpu.product import A, B, unfinished
 from gemmsmith.kernels.gpu.runs import Run, align_run, product_run, sweep_run
 from gemmsmith.problem import Access, Product, Sweep, element_of
@@ -25,7 +24,7 @@ def _unpacked(problem: Product) -> Product:
     """Packed weights are only a B whose columns are aligned rows."""
     if not problem.packed:
         return problem
-    weights = replace(problem.b, strides=(*problem.b.strides[:-2], 1, aligned_pitch(problem.k)))
+    weights = replace(problem.b, strides=(*problem.b.strides[:-2], 1, packed_pitch(problem.k)))
     return replace(problem, b=weights, packed=False)
 
 
@@ -36,9 +35,7 @@ def choose(problem: Product, gpu: Gpu, config: Config | None, starts_aligned: tu
     """
     problem = _unpacked(problem)
     a, b = Operand.of(A, problem, starts_aligned[0]), Operand.of(B, problem, starts_aligned[1])
-    if isinstance(config, Hopper) or (config is None and costs.suits(problem, gpu)):
-        return costs.choose(problem, gpu, a, b, config)
-    return heuristics.choose(problem, gpu, a, b, config)
+    return best_choice(problem, gpu, (a, b), config)
 
 
 class Schedule:
@@ -76,10 +73,11 @@ class Schedule:
     def _copied(self, operand: Operand, copy: Copy) -> Operand:
         if copy is not Copy.NONE:
             source, name = operand.source_of(copy), operand.access.name
+            pitch = scratch_pitch(source.columns)
             original = self._arrays[name]
-            self._borrow(name, prod(source.batch) * source.rows * aligned_pitch(source.columns), UINT8)
+            self._borrow(name, prod(source.batch) * source.rows * pitch, UINT8)
             arrays = self._arrays[name], original
-            self.runs.append(align_run(source.batch, source.rows, source.columns, source.access, self._gpu, arrays))
+            self.runs.append(align_run(source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays))
         return operand.after(copy)
 
     def _pieces(self, problem: Product, count: int) -> Product:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import TypeVar
 
-from gemmsmith.epilogue.values import Value
 from gemmsmith.kernels.gpu.fragments import FRAGMENT, LANES, WARP
 from gemmsmith.kernels.gpu.frame import Frame, Source
 from gemmsmith.kernels.gpu.grid import enter_block
+from gemmsmith.kernels.gpu.loaders import AsyncLoader, Loader
 from gemmsmith.kernels.gpu.pipeline import Pipeline
-from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece
-from gemmsmith.kernels.gpu.staging import AsyncLoader, Loader, Tile
+from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece, product_key
+from gemmsmith.kernels.gpu.target import PORTABLE_DOT, Target
 from gemmsmith.kernels.gpu.tile_output import TileOutput, output_bytes
+from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
 from gemmsmith.kernels.gpu.warps import DotStep, MmaStep, Share
+from gemmsmith.problem import Product
+
+Each = TypeVar("Each")
 
 
 @dataclass(frozen=True)
@@ -46,40 +51,49 @@ class Tiled:
     def threads(self) -> int:
         return WARP * self.warps_m * self.warps_n
 
-    @property
-    def stage_bytes(self) -> int:
-        return (self.block_m + self.block_n) * self.block_k
+    def oriented(self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
+        return of_a, of_b
 
-    def local_bytes(self, result: Value) -> int:
-        """The epilogue reuses the stages."""
-        epilogue = output_bytes(result, self.block_m, self.block_n, self.warps_m, self.warps_n)
-        return max(self.stages * self.stage_bytes, epilogue)
+
+
+def _tiles(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> list[Tile]:
+    tiles: list[Tile] = []
+    operands = zip((A, B), key.signature.slots[1:], (config.block_m, config.block_n), aligned, strict=False)
+    for side, slot, lines, is_aligned in operands:
+        # Only the matrix instruction's loads can turn or straighten a tile. Otherwise the loader does that.
+        as_it_lies = key.signature.target.mma is not None and slot.dense is not None
+        kind = SkewedTile if as_it_lies and not is_aligned else Tile
+        is_transposed = as_it_lies and slot.dense == side.line_axis
+        tiles.append(kind(side, lines, config.block_k, is_transposed, sum(tile.size for tile in tiles)))
+    return tiles
+
+
+def local_bytes(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> int:
+    """The epilogue reuses the stages."""
+    epilogue = output_bytes(key.result, config.block_m, config.block_n, config.warps_m, config.warps_n)
+    return max(config.stages * sum(tile.size for tile in _tiles(key, config, aligned)), epilogue)
 
 
 @cache
 def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> Source:
     """`aligned` says of each operand whether its dense axis can be read in whole, aligned chunks."""
-    if not any(aligned):  # loads through registers run only one tile ahead
+    mma, dense = key.signature.target.mma, [slot.dense for slot in key.signature.slots[1:3]]
+    if not (mma and any(dense)):  # loads through registers run only one tile ahead
         config = replace(config, stages=2)
     frame = Frame(key.signature, config.threads)
-    code, mma = frame.code, key.signature.target.mma
-    frame.declare_memory(config.local_bytes(key.result))
+    code = frame.code
+    frame.declare_memory(local_bytes(key, config, aligned))
     enter_block(frame, block_m=config.block_m, block_n=config.block_n)
     begin_piece(frame)
     code(LANES)
-    code(
-        f"int warp = (uint)THREAD / {WARP}, warp_m = (uint)warp / {config.warps_n}, warp_n = (uint)warp % {config.warps_n};"
-    )
+    code(f"int warp = (uint)THREAD / {WARP};")
+    code(f"int warp_m = (uint)warp / {config.warps_n}, warp_n = (uint)warp % {config.warps_n};")
 
-    tiles: list[Tile] = []
-    loaders: list[Loader] = []
-    for side, lines, is_aligned in zip((A, B), (config.block_m, config.block_n), aligned, strict=True):
-        # Only `ldmatrix` can read a transposed tile. Otherwise the loader does the turning.
-        is_transposed = frame.slots[side.name].dense == side.line_axis
-        tile = Tile(side, lines, config.block_k, is_transposed and mma is not None, sum(x.size for x in tiles))
-        is_aligned &= tile.transposed == is_transposed
-        loaders.append((AsyncLoader if is_aligned and mma else Loader)(frame, tile, is_aligned, config.threads))
-        tiles.append(tile)
+    tiles, loaders = _tiles(key, config, aligned), []
+    for tile, axis, is_aligned in zip(tiles, dense, aligned, strict=True):
+        tile.side.corner(frame)
+        kind = AsyncLoader if mma and axis else Loader
+        loaders.append(kind(frame, tile, is_aligned and axis == tile.side.k_axis, config.threads))
     a = Share(frame, tiles[0], "warp_m", config.warps_m, "warp_n", config.warps_n)
     b = Share(frame, tiles[1], "warp_n", config.warps_n, "warp_m", config.warps_m)
     step = MmaStep(frame, a, b, mma) if mma else DotStep(frame, a, b)
@@ -87,3 +101,7 @@ def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> 
     Pipeline(frame, loaders, config.stages).run(step)
     output.store()
     return frame.source()
+
+
+def tiled_key(problem: Product, target: Target, config: Tiled) -> ProductKey:
+    return product_key(problem, replace(target, dot=PORTABLE_DOT, mma=None) if config.portable else target)

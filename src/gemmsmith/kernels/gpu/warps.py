@@ -16,8 +16,8 @@ from gemmsmith.kernels.gpu.code import operands
 from gemmsmith.kernels.gpu.fragments import FRAGMENT, join_line_sum, line_within, load_fragment
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import A
-from gemmsmith.kernels.gpu.staging import Tile
 from gemmsmith.kernels.gpu.target import Mma, spelled
+from gemmsmith.kernels.gpu.tiles import Tile
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Step(ABC):
     """A thread's accumulators, and a way to add a stage's products to them."""
 
     def __init__(self, frame: Frame, a: Share, b: Share):
-        self.code, self.a, self.b = frame.code, a, b
+        self.frame, self.code, self.a, self.b = frame, frame.code, a, b
         self.accumulators = {pair: self.code.let("uint", "acc", 0) for pair in product(a.lines, b.lines)}
 
     @abstractmethod
@@ -128,7 +128,7 @@ class MmaStep(Step):
     def load(self, turn: int, stage: str, step: int) -> None:
         """Read one step of a stage into a set of registers."""
         for (share, fragment), halves in self._words[turn].items():
-            load_fragment(self.code, share.tile, share.start(fragment), stage, step, halves)
+            load_fragment(self.frame, share.tile, share.start(fragment), stage, step, halves)
 
     def synchronize_warp(self) -> None:
         self.code.ptx("bar.warp.sync -1;", touches_memory=True)

@@ -69,15 +69,15 @@ class Ring:
     Each role has its own `stage` and `phase`, which go on from one block to the next.
     """
 
-    def __init__(self, code: Code, config: Hopper, offset: int):
-        self.code, self.config, self._offset = code, config, offset
+    def __init__(self, code: Code, config: Hopper, stage_bytes: int, offset: int):
+        self.code, self.config, self._stage_bytes, self._offset = code, config, stage_bytes, offset
         code.functions["await_phase"] = _AWAIT_PHASE
         code("uint stage = 0, phase = 0;")
 
     @property
     def tiles(self) -> str:
         """The present stage's offset in local memory."""
-        return f"stage * {self.config.stage_bytes}"
+        return f"stage * {self._stage_bytes}"
 
     def full(self, stage: str = "stage") -> str:
         return f"LOCAL_ADDRESS(memory) + {self._offset} + {stage} * {_MBARRIER_BYTES}"
@@ -113,16 +113,14 @@ class Ring:
         text = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], {size};"
         self.code.ptx(text, (), operands("r", self.full()), touches_memory=True)
 
-    def mark_filled(self) -> None:
-        """This warp has written its part of the stage."""
-        self._arrive(self.full(), 1)
+    def expect_own_copies(self) -> None:
+        """The stage is not full until what this thread has begun with `cp.async` has arrived."""
+        text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+        self.code.ptx(text, (), operands("r", self.full()), touches_memory=True)
 
     def release(self, stage: str) -> None:
         """This warp has read a stage. Each group whose producer writes to that stage is told."""
-        self._arrive(self._empty(stage), self.config.multicast)
-
-    def _arrive(self, barrier: str, groups: int) -> None:
-        code = self.code
+        code, barrier, groups = self.code, self._empty(stage), self.config.multicast
         meet_warp(code)
         with code.block(f"if (lane < {groups})"):
             space, barrier = ("cluster", in_peer(code, barrier, "lane")) if groups > 1 else ("cta", barrier)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Each = TypeVar("Each")
 
 WARPGROUP = 128
 SLAB = 64  # the rows of one `wgmma`
@@ -11,10 +13,9 @@ SLAB = 64  # the rows of one `wgmma`
 _MOST_ACCUMULATORS = 128
 _REGISTER_FILE = 1 << 16
 _MOST_REGISTERS = 240
-_PRODUCER_REGISTERS = 32
 _CONSUMER_REGISTERS = 48  # besides accumulators and fragments
 _WGMMA_REGISTERS = 32  # besides its accumulators; the assembler wants all that one instruction needs at launch
-_REGISTERS_A_CHUNK = 10
+_PRODUCER_REGISTERS = 40
 _CHOICES = {
     "block_m": (64, 128, 256),
     "block_n": (16, 32, 64, 96, 128, 160, 192, 224, 256),
@@ -64,8 +65,12 @@ class Hopper:
             raise ValueError(f"{self} must give each consumer {SLAB} rows or more, and 16384 results or fewer")
         if self.multicast > 1 and self.split > 1:
             raise ValueError(f"{self} uses its cluster in two ways; set multicast or split to 1")
-        if self.registers(held_chunks=0) is None:
+        if self.registers is None:
             raise ValueError(f"{self} needs more registers than there are; use fewer residents")
+
+    def oriented(self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
+        """From the order of the product's operands to the kernel's, or back."""
+        return (of_b, of_a) if self.swapped else (of_a, of_b)
 
     @property
     def threads(self) -> int:
@@ -89,17 +94,11 @@ class Hopper:
         return self.slabs * SLAB * self.block_n // WARPGROUP
 
     @property
-    def stage_bytes(self) -> int:
-        return (self.block_m + self.block_n) * self.block_k
-
-    def registers(self, held_chunks: int) -> Registers | None:
-        """If there are enough, when each thread of the producer holds this many chunks on their way to a tile."""
+    def registers(self) -> Registers | None:
+        """If there are enough."""
         at_launch = min(_REGISTER_FILE // (self.residents * self.threads), _MOST_REGISTERS) & -8
-        if at_launch < self.block_n // 2 + _WGMMA_REGISTERS:
+        spare = min(at_launch + (at_launch - _PRODUCER_REGISTERS) // self.consumers & -8, _MOST_REGISTERS)
+        needed = self.accumulators + self.slabs * self.block_k // 8 + _CONSUMER_REGISTERS
+        if needed > spare or self.block_n // 2 + _WGMMA_REGISTERS > at_launch:
             return None
-        producer = _PRODUCER_REGISTERS + (_REGISTERS_A_CHUNK * held_chunks + 15 & -8 if held_chunks else 0)
-        consumer = self.accumulators + self.slabs * self.block_k // 8 + _CONSUMER_REGISTERS
-        if max(producer, consumer) <= at_launch and (held_chunks or at_launch == _MOST_REGISTERS):
-            return Registers(at_launch, at_launch, at_launch)
-        spare = min(at_launch + (at_launch - producer) // self.consumers & -8, _MOST_REGISTERS)
-        return Registers(at_launch, producer, spare) if producer <= at_launch and consumer <= spare else None
+        return Registers(at_launch, _PRODUCER_REGISTERS, spare)

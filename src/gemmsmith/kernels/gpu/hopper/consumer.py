@@ -11,14 +11,14 @@ from itertools import product
 from typing import TypeAlias
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
-from gemmsmith.kernels.gpu.code import operands
+from gemmsmith.kernels.gpu.code import operands, vector
 from gemmsmith.kernels.gpu.fragments import FRAGMENT, FRAGMENT_DEPTH, line_within, load_fragment
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.hopper.barriers import Ring, hand_over
 from gemmsmith.kernels.gpu.hopper.config import SLAB, WARPGROUP
 from gemmsmith.kernels.gpu.product import A, B
-from gemmsmith.kernels.gpu.staging import Tile
 from gemmsmith.kernels.gpu.target import spelled
+from gemmsmith.kernels.gpu.tiles import Tile
 
 _Fragments: TypeAlias = dict[tuple[int, int], list[list[str]]]  # by step and slab
 
@@ -34,6 +34,7 @@ class Consumer:
 
     def __init__(self, frame: Frame, ring: Ring, a: Tile, b: Tile, sums_columns: str):
         self.code, self.ring, self.config, self.a, self.b = frame.code, ring, ring.config, a, b
+        self.frame = frame
         self.signed = A.is_signed(frame), B.is_signed(frame)
         self.sums_columns = sums_columns
         code, config = self.code, self.config
@@ -48,6 +49,11 @@ class Consumer:
         # Each thread sums whole columns.
         firsts = range(0, config.block_n, config.consumers * WARPGROUP)
         self.column_sums = {f"(worker + {first})": code.let("uint", "column_sum", 0) for first in firsts}
+        # Left undefined, these would hold their registers through the epilogue too.
+        self._chunks = {
+            column: [code.let("uint4", "chunk", "WORDS(0, 0, 0, 0)") for _ in range(b.row_chunks // 2)]
+            for column in self.column_sums
+        }
 
     def row_within(self, slab: int, half: int) -> str:
         """One of the thread's rows, counted from the warpgroup's first."""
@@ -67,9 +73,10 @@ class Consumer:
                     hand_over(code, waits=True)
             ring.await_full()
             for half in 0, 1:
-                fragments, chunks = self._load_fragments(half), self._load_columns(half)
+                fragments = self._load_fragments(half)
+                self._load_columns(half)
                 self._multiply(fragments, f"{turn} > 0")
-                self._sum_columns(chunks)
+                self._sum_columns()
                 code.ptx("wgmma.wait_group.sync.aligned 1;", touches_memory=True)
                 if half == 0:
                     with code.block(f"if ({turn} > 0)"):
@@ -91,7 +98,7 @@ class Consumer:
         for step, slab in product(range(half * count, (half + 1) * count), range(config.slabs)):
             words = fragments[step, slab] = [[code.let("uint", "word", 0) for _ in range(2)] for _ in range(2)]
             start = f"(consumer * {config.consumer_rows} + {slab * SLAB} + warp * {FRAGMENT})"
-            load_fragment(code, self.a, start, self.ring.tiles, step, words)
+            load_fragment(self.frame, self.a, start, self.ring.tiles, step, words)
         return fragments
 
     def _multiply(self, fragments: _Fragments, has_begun: str) -> None:
@@ -118,7 +125,7 @@ class Consumer:
         text = (
             f"{{ .reg .pred adds; setp.ne.u32 adds, %{count + 5}, 0; "
             f"wgmma.mma_async.sync.aligned.m{SLAB}n{tile.lines}k{FRAGMENT_DEPTH}.{types} "
-            f"{_vector(0, count)}, {_vector(count, 4)}, %{count + 4}, adds; }}"
+            f"{vector(0, count)}, {vector(count, 4)}, %{count + 4}, adds; }}"
         )
         inputs = operands("r", *words) + operands("l", descriptor) + operands("r", f"(uint)({adds})")
         self.code.ptx(text, operands("+r", *accumulators), inputs)
@@ -127,27 +134,20 @@ class Consumer:
         is_inside = f" && {column} < {self.b.lines}" * bool(self.b.lines % (self.config.consumers * WARPGROUP))
         return self.code.block(f"if ({self.sums_columns}{is_inside})")
 
-    def _load_columns(self, half: int) -> dict[str, list[str]]:
+    def _load_columns(self, half: int) -> None:
         """Ahead of the products, since the tensor cores would otherwise run dry while these arrive."""
-        code, tile, count = self.code, self.b, self.b.row_chunks // 2
-        chunks = {column: [code.fresh("chunk") for _ in range(count)] for column in self.column_sums}
-        for column, own in chunks.items():
-            code(f"uint4 {', '.join(own)};")
+        code, tile = self.code, self.b
+        for column, own in self._chunks.items():
             with self._if_summing(column):
-                for index, chunk in enumerate(own, half * count):
+                for index, chunk in enumerate(own, half * len(own)):
                     code(f"{chunk} = *(uint4 *)(memory + {self.ring.tiles} + {tile.place(column, str(index))});")
-        return chunks
 
-    def _sum_columns(self, chunks: dict[str, list[str]]) -> None:
+    def _sum_columns(self) -> None:
         code = self.code
-        for column, own in chunks.items():
+        for column, own in self._chunks.items():
             with self._if_summing(column):
                 for chunk in own:
                     total = code.let("uint", "chunk_sum", 0)
                     for part in "xyzw":
                         code.add_bytes(total, f"{chunk}.{part}", self.signed[1])
                     code(f"{self.column_sums[column]} += {total};")
-
-
-def _vector(first: int, count: int) -> str:
-    return "{" + ", ".join(f"%{first + index}" for index in range(count)) + "}"

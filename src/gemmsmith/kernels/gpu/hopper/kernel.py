@@ -10,32 +10,39 @@ from functools import cache
 from gemmsmith.kernels.gpu.code import operands
 from gemmsmith.kernels.gpu.fragments import LANES, WARP
 from gemmsmith.kernels.gpu.frame import Frame, Source
-from gemmsmith.kernels.gpu.grid import enter_block
+from gemmsmith.kernels.gpu.grid import locate_block
 from gemmsmith.kernels.gpu.hopper.barriers import Ring, ring_bytes
-from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper, Registers
+from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
 from gemmsmith.kernels.gpu.hopper.consumer import Consumer
 from gemmsmith.kernels.gpu.hopper.output import Output, OutputMemory
-from gemmsmith.kernels.gpu.hopper.producer import Feed, Producer, feeds_of
+from gemmsmith.kernels.gpu.hopper.producer import Producer
 from gemmsmith.kernels.gpu.hopper.split import exchanged_bytes, gather_parts, take_part
-from gemmsmith.kernels.gpu.product import A, ProductKey, begin_piece
+from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece
+from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
+from gemmsmith.sizes import round_up
+
+_SWIZZLE_BYTES = 1024  # a swizzled tile starts on a multiple of this
 
 
 @dataclass(frozen=True)
 class Design:
-    """All that a kernel is keyed by. `mapped` says of each operand whether the copy engine reads it."""
+    """All that a kernel is keyed by. `maps_a` says whether the copy engine reads A too."""
 
     key: ProductKey
     config: Hopper
-    mapped: tuple[bool, bool]
+    maps_a: bool
     runs_down: bool
 
     @property
-    def feeds(self) -> tuple[Feed, Feed]:
-        return feeds_of(self.config, self.key.signature.slots[1].dense == A.line_axis, self.mapped)
+    def tiles(self) -> tuple[Tile, Tile]:
+        """`wgmma` reads B from its tile, with K contiguous. A can go through registers, and so lie in any way."""
+        config, is_transposed = self.config, self.key.signature.slots[1].dense == A.line_axis
+        b = Tile(B, config.block_n, config.block_k, False)
+        return (Tile if self.maps_a else SkewedTile)(A, config.block_m, config.block_k, is_transposed, b.size), b
 
     @property
-    def registers(self) -> Registers | None:
-        return self.config.registers(sum(feed.held_chunks for feed in self.feeds))
+    def stage_bytes(self) -> int:
+        return round_up(sum(tile.size for tile in self.tiles), _SWIZZLE_BYTES)
 
     @property
     def output(self) -> OutputMemory:
@@ -44,7 +51,7 @@ class Design:
     @property
     def stages_bytes(self) -> int:
         config = self.config
-        return max(config.stages * config.stage_bytes, exchanged_bytes(config) * (config.split > 1))
+        return max(config.stages * self.stage_bytes, exchanged_bytes(config) * (config.split > 1))
 
     @property
     def local_bytes(self) -> int:
@@ -54,7 +61,7 @@ class Design:
 @cache
 def hopper_kernel(design: Design) -> Source:
     config = design.config
-    frame = Frame(design.key.signature, config.threads, config.residents, awaits_inputs=False)
+    frame = Frame(design.key.signature, config.threads, config.residents)
     code = frame.code
     frame.declare_memory(design.local_bytes)
     code(LANES)
@@ -66,20 +73,19 @@ def hopper_kernel(design: Design) -> Source:
             "mov.u32 %0, %%cluster_ctarank; mov.u32 %1, %%clusterid.x;",
             operands("=r", "cluster_rank", "cluster_number"),
         )
-    ring = Ring(code, config, design.stages_bytes)
-    producer = Producer(frame, ring, design.feeds)
+    ring = Ring(code, config, design.stage_bytes, design.stages_bytes)
+    producer = Producer(frame, ring, *design.tiles)
     producer.prefetch_maps()
     ring.set_up(producer.fillers)
-    code("AWAIT_INPUTS;")
-    # Where even a fair share of the registers is too few, the compiler spills.
-    registers = design.registers
-    trades = registers is not None and registers.producer < registers.consumer
+    registers = config.registers
+    assert registers is not None
+    trades = registers.at_launch < registers.consumer
     with code.block(f"if (warp_number < {WARPGROUP // WARP})"):
-        if registers and trades:
+        if trades:
             code.ptx(f"setmaxnreg.dec.sync.aligned.u32 {registers.producer};")
         _produce(frame, config, producer)
     with code.block("else"):
-        if registers and trades:
+        if trades:
             code.ptx(f"setmaxnreg.inc.sync.aligned.u32 {registers.consumer};")
         _consume(frame, design, ring)
     return frame.source()
@@ -92,13 +98,15 @@ def _each_block(frame: Frame, config: Hopper) -> Iterator[None]:
     with code.block(
         f"for (uint block = cluster_number; block < (uint){frame['blocks']}; block += {frame['clusters']})"
     ):
-        enter_block(frame, "block", config.block_m * config.multicast, config.block_n, strips_of="column")
+        locate_block(frame, "block", config.block_m * config.multicast, config.block_n, strips_of="column")
         if config.multicast > 1:
             code(f"first_row += cluster_rank * {config.block_m};")
             code(f"rows = min(rows - cluster_rank * {config.block_m}, {config.block_m});")
         begin_piece(frame)
         if config.split > 1:
             take_part(frame)
+        A.corner(frame)
+        code("if (block == cluster_number) AWAIT_INPUTS;")
         yield
         if config.split > 1:
             code("break;")
@@ -108,12 +116,11 @@ def _produce(frame: Frame, config: Hopper, producer: Producer) -> None:
     with frame.code.block(f"if (THREAD < {producer.threads})"):
         with _each_block(frame, config):
             producer.fill_block()
-        if config.multicast > 1:
-            producer.outlast_peers()
+        producer.finish()
 
 
 def _consume(frame: Frame, design: Design, ring: Ring) -> None:
-    code, config, (a, b) = frame.code, design.config, design.feeds
+    code, config, (a, b) = frame.code, design.config, design.tiles
     code(f"int consumer = {'warp_number / 4 - 1' if config.consumers > 1 else 0}, warp = warp_number & 3;")
     code(f"int worker = THREAD - {WARPGROUP}, member = THREAD & {WARPGROUP - 1};")
     code("uint tabled = ~0u;")
@@ -122,7 +129,7 @@ def _consume(frame: Frame, design: Design, ring: Ring) -> None:
         code("bool has_new_columns = column_block != tabled;")
         code("tabled = column_block;")
         code(f"bool sums_columns = has_new_columns && {frame['wants_column_sums']};")
-        consumer = Consumer(frame, ring, a.tile, b.tile, "sums_columns")
+        consumer = Consumer(frame, ring, a, b, "sums_columns")
         output = Output(frame, design.output, design.stages_bytes + ring_bytes(config), consumer)
         consumer.multiply()
         if config.split > 1:

@@ -26,7 +26,7 @@ from gemmsmith.kernels.gpu.write_out import Destination, Staging
 
 _PATCH_BYTES = 8192
 _SUM_BYTES = 4
-_COLUMNS_AT_ONCE = 16
+_COLUMNS_AT_ONCE = 4  # of a thread's; more would spill registers
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ class Output:
     def _stage(self, result: Value, slabs: range, columns: range) -> None:
         """The compiler will not move a read of the tables ahead of a store, so they are read one batch early."""
         own = [column for column in columns if column % 8 < 2]
-        batches = [own[first : first + _COLUMNS_AT_ONCE // 4] for first in range(0, len(own), _COLUMNS_AT_ONCE // 4)]
+        batches = [own[first : first + _COLUMNS_AT_ONCE] for first in range(0, len(own), _COLUMNS_AT_ONCE)]
         ahead = self._look_up(result, batches[0])
         for following in [*batches[1:], []]:
             by_column, ahead = ahead, self._look_up(result, following)
@@ -195,4 +195,6 @@ class Output:
         across = frame["out_column"], f"columns - {columns.start}"
         (run_stride, runs), (stride, length) = (across, down) if self.memory.runs_down else (down, across)
         destination = Destination(frame.in_block("out", top, str(columns.start)), run_stride, stride, runs, length)
-        self.memory.staging.write(self.code, "staged", "member", destination)
+        member = self.code.let("int", "writer", "member")
+        self.code.ptx("", operands("+r", member))  # or every address would be kept from block to block, and spill
+        self.memory.staging.write(self.code, "staged", member, destination)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.grid import grid_numbers
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.kernel import Design, hopper_kernel
-from gemmsmith.kernels.gpu.hopper.producer import Feed
+from gemmsmith.kernels.gpu.hopper.producer import box_of
 from gemmsmith.kernels.gpu.operands import Operand
 from gemmsmith.kernels.gpu.product import product_key
 from gemmsmith.kernels.gpu.runs import Run, TensorMap, product_numbers
+from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
 from gemmsmith.problem import Product
 from gemmsmith.sizes import ceil_div, round_up
 
@@ -22,12 +24,11 @@ _MOST_MAPPED_STRIDE = 1 << 40
 _WIDEST_STRIP = 32
 
 
-def is_mappable(operand: Operand, is_b: bool) -> bool:
-    """Whether the copy engine can fill the operand's tiles, as the kernel's A or as its B."""
+def is_mappable(operand: Operand) -> bool:
+    """Whether the copy engine can fill the operand's tiles."""
     shape, strides = (*operand.batch, operand.rows), operand.access.strides
     return (
         operand.is_aligned
-        and (operand.runs_along_k or not is_b)
         and len(strides) <= _MOST_MAPPED_AXES
         and 0 < min(operand.rows, operand.columns) <= max(operand.rows, operand.columns) < _MOST_COORDINATE
         and all(0 < step < _MOST_MAPPED_STRIDE for size, step in zip(shape, strides, strict=False) if size > 1)
@@ -36,19 +37,20 @@ def is_mappable(operand: Operand, is_b: bool) -> bool:
 
 def design_of(problem: Product, gpu: Gpu, config: Hopper, operands: tuple[Operand, Operand]) -> Design:
     problem = replace(problem, a=operands[0].in_product, b=operands[1].in_product)
-    (a, b), problem = (operands[::-1], problem.transposed()) if config.swapped else (operands, problem)
+    a, problem = (operands[1], problem.transposed()) if config.swapped else (operands[0], problem)
     runs_down = problem.out.row_stride == 1 and problem.out.column_stride != 1
     # What differs only in the launch shares a kernel.
     config = replace(config, swapped=False, split=min(config.split, 2))
-    return Design(product_key(problem, gpu.target), config, (is_mappable(a, False), is_mappable(b, True)), runs_down)
+    return Design(product_key(problem, gpu.target), config, is_mappable(a), runs_down)
 
 
-def _tensor_map(operand: Operand, feed: Feed) -> TensorMap:
+def _tensor_map(operand: Operand, tile: Tile, config: Hopper) -> TensorMap:
     *batch_strides, pitch, _ = operand.access.strides
     strides = tuple(max(step, CHUNK) for step in (pitch, *batch_strides))  # an axis of size 1 has any stride
-    return TensorMap((operand.columns, operand.rows, *operand.batch), strides, feed.box)
+    return TensorMap((operand.columns, operand.rows, *operand.batch), strides, box_of(tile, config))
 
 
+@lru_cache(maxsize=1024)
 def _order(blocks: int, across: int, height: int, width: int, room: int, sums: bool) -> tuple[int, int]:
     """How many clusters to launch, out of the `room` there is, and how many blocks wide a strip is.
 
@@ -63,8 +65,15 @@ def _order(blocks: int, across: int, height: int, width: int, room: int, sums: b
         moves = sum(share * turns if clusters % own else share * across / own for own, share in _strips(across, strip))
         return (strip * width + clusters / strip * height) * (1 + (2 if sums else 0.3) * min(moves / turns, 1))
 
-    counts = range(min(room, blocks), max(fewest, room - _WIDEST_STRIP, 1) - 1, -1) or [blocks]
-    return min(((count, strip) for count in counts for strip in range(1, min(across, _WIDEST_STRIP) + 1)), key=cost)
+    counts = range(max(fewest, room - _WIDEST_STRIP), min(room, blocks) + 1)[::-1] or range(blocks, blocks + 1)
+    # For each width: the most clusters, and the most that it divides.
+    orders = [
+        (count, strip)
+        for strip in range(1, min(across, _WIDEST_STRIP) + 1)
+        for count in (counts[0], counts[0] - counts[0] % strip)
+        if count in counts
+    ]
+    return min(orders, key=cost)
 
 
 def _strips(across: int, strip: int) -> list[tuple[int, float]]:
@@ -89,6 +98,7 @@ def hopper_run(
         clusters = blocks
     numbers = grid_numbers(problem.batch, numbers | {"clusters": clusters, "strip": strip}, strips_of="column")
     source = hopper_kernel(design)
-    maps = tuple(_tensor_map(x, feed) for x, feed in zip(operands, design.feeds, strict=True) if feed.is_mapped)
+    tiles = zip(operands, design.tiles, strict=True)
+    maps = tuple(_tensor_map(operand, tile, config) for operand, tile in tiles if not isinstance(tile, SkewedTile))
     sizes = source.sizes(numbers, problem.batch, problem.accesses)
     return Run(source, clusters * config.cluster, sizes, arrays, config.cluster, maps)

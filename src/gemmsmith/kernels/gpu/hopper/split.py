@@ -19,9 +19,9 @@ def take_part(frame: Frame) -> None:
     """Narrow `first_k` and `depth` to this group's part. One that gets nothing multiplies a stage past K's end."""
     code = frame.code
     code(f"int whole_depth = depth, part_k = {frame['part_k']};")
-    past_end = f"({frame['k']} + {CHUNK - 1} & -{CHUNK})"  # the copy engine starts only on chunks
-    code(f"first_k = cluster_rank * part_k < depth ? first_k + cluster_rank * part_k : {past_end};")
-    code("depth = min(max(depth - cluster_rank * part_k, 0), part_k);")
+    code("first_k += cluster_rank * part_k, depth = min(depth - cluster_rank * part_k, part_k);")
+    # The copy engine starts only on chunks, and a skewed row reads up to a chunk before its start.
+    code(f"if (depth <= 0) first_k = {frame['k']} + {CHUNK - 1} & -{CHUNK}, depth = -{CHUNK};")
 
 
 def gather_parts(frame: Frame, config: Hopper, sums: list[str]) -> None:

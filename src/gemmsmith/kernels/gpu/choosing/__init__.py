@@ -1,0 +1,63 @@
+"""Choosing a way to compute a product: the candidate that fits on the device with the least estimated time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.gpu.choice import Choice, Config, piece_depth
+from gemmsmith.kernels.gpu.choosing import candidates
+from gemmsmith.kernels.gpu.choosing.estimate import cycles
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.hopper.run import design_of
+from gemmsmith.kernels.gpu.operands import Operand
+from gemmsmith.kernels.gpu.product import unfinished
+from gemmsmith.kernels.gpu.tiled import Tiled, local_bytes, tiled_key
+from gemmsmith.problem import Product
+
+# Matrices this small would leave most of even one fragment empty.
+_TINY_RESULT = 64
+_TINY_DEPTH = 64
+
+
+def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], forced: Config | None) -> Choice:
+    """Raises ValueError if a `forced` config cannot run the product on this device."""
+    if isinstance(forced, Blocks):
+        return Choice(forced, piece_depth(problem))
+    is_tiny = problem.m * problem.n <= _TINY_RESULT and problem.k <= _TINY_DEPTH and problem.count > gpu.units
+    if forced is None and is_tiny:
+        return Choice(Blocks(2, 2, 4), piece_depth(problem))
+    configs = [forced] if forced else candidates.configs(problem, gpu)
+    choices = [each for config in configs for each in candidates.ways(problem, gpu, operands, config, bool(forced))]
+    for choice in sorted(choices, key=lambda each: cycles(problem, gpu, operands, each)):
+        if found := fitted(problem, gpu, operands, choice, may_shorten=forced is None):
+            return found
+    if forced is None:
+        return Choice(Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16), piece_depth(problem))
+    if not choices:
+        raise ValueError(f"config is {forced!r}, whose copy engine cannot read these operands; use Tiled")
+    raise ValueError(
+        f"config is {forced!r}, but a group on this device has {gpu.max_threads} threads and "
+        f"{gpu.room(getattr(forced, 'residents', 1))} bytes of local memory; use smaller tiles"
+    )
+
+
+def fitted(
+    problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], choice: Choice, may_shorten: bool
+) -> Choice | None:
+    """With as many of its stages as there is room for."""
+    config, (a, b) = choice.config, choice.copied(operands)
+    assert not isinstance(config, Blocks)
+    problem = replace(unfinished(problem) if choice.piece_k < problem.k else problem, a=a.in_product, b=b.in_product)
+    for stages in range(config.stages, 1, -1) if may_shorten else [config.stages]:
+        shortened = replace(config, stages=stages)
+        if shortened.threads <= gpu.max_threads and _has_room(problem, gpu, a, b, shortened):
+            return replace(choice, config=shortened)
+    return None
+
+
+def _has_room(problem: Product, gpu: Gpu, a: Operand, b: Operand, config: Tiled | Hopper) -> bool:
+    if isinstance(config, Hopper):
+        return design_of(problem, gpu, config, (a, b)).local_bytes <= gpu.room(config.residents)
+    return local_bytes(tiled_key(problem, gpu.target, config), config, (a.is_aligned, b.is_aligned)) <= gpu.room(1)

@@ -1,0 +1,122 @@
+"""The ways worth estimating. Each shape of tile is a compiled kernel, so there are only a few."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+
+from gemmsmith.kernels.gpu.choice import Choice, piece_depth
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.hopper.run import is_mappable
+from gemmsmith.kernels.gpu.operands import CACHE_LINE, Copy, Operand
+from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.problem import Product
+from gemmsmith.sizes import ceil_div
+
+# (block_m, block_n, warps_m, warps_n)
+_DOT_TILES = ((64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 1, 2), (32, 16, 2, 1))
+_SMALL_MMA_TILES = ((64, 64, 2, 2), (32, 64, 1, 4), (16, 64, 1, 4), (64, 16, 4, 1), (32, 32, 1, 1), (32, 16, 1, 1), (16, 32, 1, 1), (16, 16, 1, 1), (16, 32, 1, 2))
+_LARGE_MMA_TILES = ((256, 128, 4, 2), (128, 128, 2, 2), (64, 128, 2, 2), (128, 64, 2, 2))
+
+# (block_m, block_n, consumers, residents, multicast)
+_HOPPER_TILES = (
+    (128, 256, 2, 1, 2),
+    (128, 256, 2, 1, 1),
+    (128, 192, 2, 1, 2),
+    (128, 128, 2, 1, 1),
+    (256, 128, 2, 1, 1),
+    (256, 64, 2, 1, 1),
+    (128, 128, 1, 2, 1),
+    (128, 64, 1, 2, 1),
+    (64, 128, 1, 2, 1),
+    (64, 64, 1, 3, 1),
+    (128, 32, 1, 2, 1),
+    (64, 32, 1, 2, 1),
+    (64, 16, 1, 2, 1),
+)
+_MOST_STAGES = 8
+_SPLITS = (2, 3, 4, 8)
+_LEAST_PART = 512  # of K, for one group
+_LEAST_READS = 48  # of each byte, for a copy to be worth a thought
+
+
+def configs(problem: Product, gpu: Gpu) -> list[Tiled | Hopper]:
+    depth = next(each for each in (64, 128, 256, 1023, 1024) if problem.k <= each or each == 1024)
+    return [each for each in _configs(gpu, depth) if _is_filled(problem, each)]
+
+
+@lru_cache(maxsize=256)
+def _configs(gpu: Gpu, k: int) -> tuple[Tiled | Hopper, ...]:
+    if not gpu.has_fast_local_memory:
+        return ()
+    if gpu.target.mma is None:
+        return tuple(Tiled(m, n, 64, warps_m, warps_n, 2) for m, n, warps_m, warps_n in _DOT_TILES)
+    shapes = _SMALL_MMA_TILES + _LARGE_MMA_TILES * (not gpu.has_warpgroups)
+    hopper = product(_HOPPER_TILES, (True, False)) if gpu.has_warpgroups else ()
+    return (*(_tiled(gpu, k, *shape) for shape in shapes), *(_hopper(gpu, k, *x, swapped) for x, swapped in hopper))
+
+
+def _tiled(gpu: Gpu, k: int, block_m: int, block_n: int, warps_m: int, warps_n: int) -> Tiled:
+    """Small tiles need long turns of the loop to hide its latency."""
+    lines = block_m + block_n
+    block_k = 256 if k >= 1024 and lines <= 128 else 128 if k > 256 and 3 * lines * 128 < gpu.room(1) else 64
+    stages = min(4 if lines < 128 or block_k == 64 else 3, ceil_div(k, block_k) + 1)
+    return Tiled(block_m, block_n, block_k, warps_m, warps_n, stages)
+
+
+def _hopper(
+    gpu: Gpu, k: int, block_m: int, block_n: int, consumers: int, residents: int, multicast: int, swapped: bool
+) -> Hopper:
+    lines = block_m + block_n
+    block_k = 256 if k >= 1024 and lines < 128 else 128 if k > 64 else 64
+    stages = min(gpu.room(residents) // (lines * block_k), _MOST_STAGES)
+    return Hopper(block_m, block_n, block_k, consumers, stages, residents, multicast, 1, swapped)
+
+
+def _is_filled(problem: Product, config: Tiled | Hopper) -> bool:
+    """Whether the result reaches well into a tile. The smallest tiles are always let in."""
+    m, n = config.oriented(problem.m, problem.n)
+    if isinstance(config, Hopper):
+        return 4 * m > config.block_m * config.multicast and config.block_n < max(2 * n, 17) and (n <= 4 * config.block_n or config.block_n >= 64)
+    return config.block_m < max(2 * m, 33) and config.block_n < max(2 * n, 33)
+
+
+def ways(
+    problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], config: Tiled | Hopper, is_forced: bool
+) -> Iterator[Choice]:
+    """With each set of copies, and each way to cut K."""
+    is_in_memory = config.oriented(False, isinstance(config, Hopper))
+    options = map(_copies, operands, (problem.n, problem.m), is_in_memory, (gpu, gpu))
+    cuts = _cuts(problem, gpu, config, is_forced)
+    for copies, (cut, pieces) in product(product(*options), cuts):
+        if isinstance(config, Hopper) and not all(x.after(copy).is_dense for x, copy in zip(operands, copies, strict=True)):
+            continue
+        yield Choice(cut, piece_depth(problem, pieces), (copies[0], copies[1]))
+
+
+def _copies(operand: Operand, reads: int, is_wgmma_b: bool, gpu: Gpu) -> list[Copy]:
+    may_gain = reads >= _LEAST_READS and operand.size > 0 and operand.alignment < CACHE_LINE // 2 and operand.after(Copy.ALIGNED).alignment > operand.alignment
+    if is_wgmma_b:
+        as_it_lies = operand.runs_along_k and is_mappable(operand)
+        copies = [Copy.NONE] * as_it_lies + [Copy.ALONG_K] * (may_gain or not as_it_lies)
+        return [copy for copy in copies if is_mappable(operand.after(copy))]
+    if gpu.target.mma is None:  # which reads an operand that runs across K by bytes, however it is aligned
+        gains = reads >= _LEAST_READS and operand.size > 0 and not (operand.is_aligned and operand.runs_along_k)
+        return [Copy.NONE] + [Copy.ALONG_K] * gains
+    return [Copy.NONE] + [Copy.ALIGNED] * (may_gain or (operand.size > 0 and not operand.is_dense))
+
+
+def _cuts(problem: Product, gpu: Gpu, config: Tiled | Hopper, is_forced: bool) -> list[tuple[Tiled | Hopper, int]]:
+    """A result with too few blocks to fill the device is shared out along K: in a cluster, in pieces, or both."""
+    m, n = config.oriented(problem.m, problem.n)
+    blocks = problem.count * ceil_div(m, config.block_m) * ceil_div(n, config.block_n)
+    room = gpu.units * (config.residents if isinstance(config, Hopper) else max(256 // config.threads, 1))
+    most = min(room // blocks, problem.k // _LEAST_PART)
+    cuts = [(config, 1), *((config, pieces) for pieces in {most // 4, most // 2, most} if pieces > 1)]
+    if isinstance(config, Hopper) and config.cluster == 1 and not is_forced:
+        cuts += [(replace(config, split=split), 1) for split in _SPLITS if split <= most]
+        cuts += [(replace(config, split=4), most // 4)] * (most >= 16)
+    return cuts
