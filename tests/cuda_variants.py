@@ -15,9 +15,7 @@ from gemmsmith.kernels.gpu.hopper.config import Hopper
 
 
 def names():
-    return [
-        f"cuda-{library}-{kernel}" for library in LIBRARIES if find_spec(library) for kernel in ("wgmma", "mma")
-    ]
+    return [f"cuda-{library}-{kernel}" for library in LIBRARIES if find_spec(library) for kernel in ("wgmma", "mma")]
 
 
 _configs = candidates.configs

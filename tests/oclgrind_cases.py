@@ -1,7 +1,6 @@
 """A program for Oclgrind to run: `python oclgrind_cases.py CASE`. Every buffer has its exact size."""
 
 import sys
-
 from dataclasses import replace
 
 import numpy as np

@@ -47,8 +47,8 @@ def clusters(device):
 
 def overrun(device):
     """An array that claims a row more than it has."""
-    short = gs.to_device(np.ones((63, 1024), np.int8), device)
-    gs.to_numpy(gs.matmul(Array(short._memory, short._view._replace(shape=(64, 1024))), short.mT, config=Tiled()))
+    short = gs.to_device(np.ones((63, 1008), np.int8), device)
+    gs.to_numpy(gs.matmul(Array(short._memory, short._view._replace(shape=(64, 1008))), short.mT, config=Tiled()))
 
 
 if __name__ == "__main__":

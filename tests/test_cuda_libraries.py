@@ -70,6 +70,7 @@ def test_work_goes_on_the_current_stream_and_the_host_does_not_wait(library, sha
     library.device.synchronize()
     with library.new_stream() as stream:
         gs.matmul(a, b, bias=bias, **STAGES)
+        resident(library, shape)[0].data[...] = later.data  # CuPy compiles a kernel for this
         library.keep_busy()
         a.data[...] = later.data
         result = gs.matmul(a, b, bias=bias, **STAGES)
@@ -92,8 +93,8 @@ def test_two_streams_share_no_scratch(library):
 
 
 def test_each_product_waits_for_the_one_before(library):
-    host = quantized_operands(512, 512, 512, dtypes=("int8", "int8"), layout="NT")
-    (x, w), requantize = on_device(library.device, *host), gs.Requantize(0.2, 0, "int8")
+    host = [gs.Quantized(x, 0.01) for x in operands(512, 512, 512, dtypes=("int8", "int8"), layout="NT")]
+    (x, w), requantize = on_device(library.device, *host), gs.Requantize(0.16, 0, "int8")
     for _ in range(8):
         x = gs.Quantized(gs.matmul(x, w, requantize=requantize).data, 0.01)
     expected = host[0]

@@ -11,7 +11,9 @@ from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.tiled import Tiled
 
 HOPPER = Hopper(64, 16, 128, consumers=1, stages=3, residents=2)
-every_kernel = pytest.mark.parametrize("config", [None, Tiled(64, 16, 64, 4, 1), HOPPER], ids=["chosen", "mma", "wgmma"])
+every_kernel = pytest.mark.parametrize(
+    "config", [None, Tiled(64, 16, 64, 4, 1), HOPPER], ids=["chosen", "mma", "wgmma"]
+)
 
 
 def skip_unless_it_can_run(device, config):

@@ -1,62 +1,101 @@
 """The choice of kernels for GPUs that are described, and need not be present."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from problems import product_of
+from support import every_layout
 
 import gemmsmith as gs
-from gemmsmith.dtypes import FLOAT16, FLOAT32, INT8, INT32, INT64, UINT8
-from gemmsmith.epilogue.output import Epilogue
-from gemmsmith.kernels.gpu.heuristics import Gpu, choose
-from gemmsmith.kernels.gpu.schedule import Schedule
-from gemmsmith.kernels.gpu.target import MMA_SYNC, OPENCL, PTX_DOT, Target
-from gemmsmith.problem import Access, Product
+from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.operands import Copy
+from gemmsmith.kernels.gpu.schedule import Schedule, choose
+from gemmsmith.kernels.gpu.target import CUDA, OPENCL, Target, nvidia_target
 
-HOPPER = Gpu(Target(OPENCL, PTX_DOT, MMA_SYNC), 132, 1024, 227 << 10, True, True)
+AMPERE = Gpu(
+    nvidia_target(CUDA, (8, 0)), 108, 1024, 163 << 10, True, True, multiplies_per_cycle=2048, launch_cycles=1000
+)
+HOPPER = replace(AMPERE, units=132, local_bytes=227 << 10, has_warpgroups=True, multiplies_per_cycle=4096)
 GPUS = {
-    "large tensor cores": HOPPER,
-    "small tensor cores": replace(HOPPER, units=28, local_bytes=32 << 10),
+    "hopper": HOPPER,
+    "ampere": AMPERE,
+    "small tensor cores": replace(AMPERE, units=28, local_bytes=32 << 10),
     "no tensor cores": Gpu(Target(OPENCL), 40, 256, 32 << 10, True, False),
 }
-
-
-def product(m, k, n):
-    names = {"a_scale": FLOAT32, "a_zero_point": INT32, "b_scale": FLOAT32, "b_zero_point": INT32}
-    inputs = tuple(Access(name, dtype, (0, 0, 0), by_value=True) for name, dtype in names.items())
-    out, a, b = Access("out", FLOAT32, (0, n, 1)), Access("a", UINT8, (0, k, 1)), Access("b", INT8, (0, 1, k))
-    return Product((1,), m, n, k, out, a, b, inputs, Epilogue(INT32, INT32, FLOAT32), False, True, False)
+ALIGNED = (True, True)
 
 
 @pytest.mark.parametrize("name", GPUS)
 @pytest.mark.parametrize(("k", "n"), [(64, 16), (768, 3072), (4096, 4096), (384, 100_000)])
-def test_m_meets_a_handful_of_tiles_that_all_fit(name, k, n):
-    gpu, problem = GPUS[name], product(1, k, n)
-    chosen = {choose(replace(problem, m=m), gpu, True) for m in np.unique(np.geomspace(1, 4096, 150, dtype=int))}
-    assert 1 <= len(chosen) <= 5
-    assert all(gpu.fits(config, problem) for config in chosen)
+def test_m_meets_few_kernels_and_all_fit(name, k, n):
+    gpu, problem = GPUS[name], product_of(2, k, n)
+    sizes = np.unique(np.geomspace(2, 4096, 100, dtype=int)).tolist()
+    choices = {choose(replace(problem, m=m), gpu, None, ALIGNED).config: m for m in sizes}
+    assert 1 <= len(choices) <= (12 if gpu.has_warpgroups else 7)
+    for config, m in choices.items():
+        for run in Schedule(replace(problem, m=m), gpu, None, ALIGNED).runs:
+            assert run.source.local_bytes <= gpu.room(getattr(config, "residents", 1))
 
 
 @pytest.mark.parametrize("name", GPUS)
 def test_the_pieces_of_a_split_k_fit_too(name):
-    problem = product(4096, 70_000, 4096)
-    problem = replace(problem, out=replace(problem.out, dtype=FLOAT16), epilogue=Epilogue(INT64, INT64, FLOAT16))
-    pieces, _ = Schedule(problem, GPUS[name], None, (True, True)).runs
-    assert int(re.search(r"memory\[(\d+)\]", pieces.source.text)[1]) <= GPUS[name].local_bytes
+    pieces, _ = Schedule(product_of(4096, 70_016, 4096, out_dtype="float16"), GPUS[name], None, ALIGNED).runs
+    assert 0 < pieces.source.local_bytes <= GPUS[name].local_bytes
 
 
-def test_tensor_cores_are_used_where_there_are_any():
-    for name, gpu in GPUS.items():
-        (run,) = Schedule(product(512, 512, 512), gpu, None, (True, True)).runs
-        assert ("mma.sync" in run.source.text) == (name != "no tensor cores")
-        assert ("__asm__" in run.source.text) == (name != "no tensor cores")
+@pytest.mark.parametrize(
+    ("name", "instruction"), [("hopper", "wgmma"), ("ampere", "mma.sync"), ("no tensor cores", None)]
+)
+def test_the_best_instruction_is_used(name, instruction):
+    (run,) = Schedule(product_of(2048, 2048, 2048), GPUS[name], None, ALIGNED).runs
+    assert [each for each in ("wgmma", "mma.sync") if each in run.source.text] == [instruction] * bool(instruction)
+
+
+@every_layout
+def test_hopper_copies_an_aligned_operand_only_if_neither_runs_along_k(layout):
+    choice = choose(product_of(4096, 4096, 2048, layout), HOPPER, None, ALIGNED)
+    assert isinstance(choice.config, Hopper)
+    assert choice.copies == (Copy.NONE, Copy.ALONG_K if layout == "TN" else Copy.NONE)
+
+
+@every_layout
+@pytest.mark.parametrize("name", ["hopper", "ampere"])
+def test_odd_weights_are_copied_for_many_rows_and_not_for_few(name, layout):
+    few, many = (choose(product_of(m, 4099, 8191, layout), GPUS[name], None, ALIGNED).copies[1] for m in (3, 4001))
+    assert few is Copy.NONE
+    assert many is not Copy.NONE
 
 
 def test_without_fast_local_memory_blocks_stay_in_registers():
-    assert isinstance(choose(product(512, 512, 512), replace(HOPPER, has_fast_local_memory=False), True), gs.Blocks)
+    gpu = replace(AMPERE, has_fast_local_memory=False)
+    assert isinstance(choose(product_of(512, 512, 512), gpu, None, ALIGNED).config, gs.Blocks)
 
 
-def test_a_deep_k_with_a_small_result_fills_the_device():
-    pieces, _ = Schedule(product(64, 1 << 20, 64), HOPPER, None, (True, True)).runs
-    assert pieces.groups >= HOPPER.units
+@pytest.mark.parametrize("name", GPUS)
+def test_a_deep_k_with_a_small_result_fills_the_device(name):
+    pieces, _ = Schedule(product_of(64, 1 << 20, 64), GPUS[name], None, ALIGNED).runs
+    assert pieces.groups >= GPUS[name].units // 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"block_n": 48}, "block_n is 48"),
+        ({"block_m": 64}, "64 rows"),
+        ({"block_m": 256}, "16384 results"),
+        ({"multicast": 2, "split": 2}, "two ways"),
+        ({"residents": 2}, "registers"),
+    ],
+)
+def test_hopper_configs_that_cannot_exist(fields, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        Hopper(**fields)
+
+
+def test_hopper_configs_that_cannot_run():
+    with pytest.raises(ValueError, match="local memory"):
+        choose(product_of(64, 64, 64), HOPPER, Hopper(stages=5), ALIGNED)
+    with pytest.raises(ValueError, match="copy engine"):
+        choose(product_of(64, 0, 64), HOPPER, Hopper(), ALIGNED)

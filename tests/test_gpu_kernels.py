@@ -64,7 +64,9 @@ def test_blocks_at_ragged_edges(gpu_device, config, layout):
 @every_layout
 @pytest.mark.parametrize("half", [0, 1])
 def test_tiles_at_ragged_edges(gpu_device, half, layout):
-    fitting = [x for x in GPU_TILES if x.stages * (x.block_m + x.block_n + 40) * (x.block_k + 16) <= gpu_device.gpu.local_bytes]
+    fitting = [
+        x for x in GPU_TILES if x.stages * (x.block_m + x.block_n + 40) * (x.block_k + 16) <= gpu_device.gpu.local_bytes
+    ]
     for config in (TILES + (fitting if gpu_device.is_gpu else []))[half::2]:
         check_tile_edges(gpu_device, config, layout)
 
@@ -80,7 +82,7 @@ def test_tiles_with_extreme_bytes(gpu_device, dtypes):
 def test_tiles_with_any_strides_and_a_matrix_bias(gpu_device, out_dtype):
     a, b = on_device(gpu_device, *operands(2 * 37, 3 * 70, 45))
     out = gs.to_device(np.zeros((45, 37), out_dtype), gpu_device)
-    out = out.T if hasattr(out, 'T') else out.mT
+    out = out.T if hasattr(out, "T") else out.mT
     bias = random_bias((37, 45), "float32")
     check(a[::-2, ::3], b[::-3], gpu_device, bias=bias, out_dtype=out_dtype, out=out, config=SMALL)
 

@@ -142,7 +142,10 @@ class Plan:
         self, a: Array | Quantized, b: Array | Quantized | PackedRhs, bias: Array = None, out: Array = None
     ) -> Any:
         """Read the operands afresh, and plan again if their shapes, strides or dtypes have changed."""
-        if self._shortcut and (result := self._shortcut(a, b, bias, out, self._activation, self._requantize)) is not None:
+        if (
+            self._shortcut
+            and (result := self._shortcut(a, b, bias, out, self._activation, self._requantize)) is not None
+        ):
             return result
         if bias is None and self._needs_bias:
             raise ValueError("this plan was made with a bias, and does not keep it; pass bias= on each call")

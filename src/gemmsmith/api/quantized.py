@@ -109,11 +109,11 @@ class Affine:
         return self._shown(self._parameters.arrays[1])
 
     def _shown(self, parameter: Native) -> Any:
-        if not isinstance(parameter, np.ndarray):
-            return parameter
-        if not parameter.shape:
+        if isinstance(parameter, np.ndarray) and not parameter.shape:
             return parameter[()]
         kind = inspect(self._data, "data")[1][3]
+        if not isinstance(parameter, np.ndarray):
+            return parameter if kind.on_host else kind.export(parameter)
         if kind is NUMPY or not kind.on_host:
             return np.broadcast_to(parameter, parameter.shape)  # a read-only view
         return kind.export(parameter.copy())
@@ -173,9 +173,12 @@ def check_unchanged(data: Layout, spec: Spec, argument: str) -> None:
         raise ValueError(f"{argument} has become {data.dtype} of shape {data.shape}; make a new Quantized")
 
 
+_new = object.__new__
+
+
 def assemble(data: Array, parameters: Parameters) -> Quantized:
     """A `Quantized` from parts that are known to agree."""
-    result = Quantized.__new__(Quantized)
+    result = _new(Quantized)
     result._data, result._parameters = data, parameters
     return result
 

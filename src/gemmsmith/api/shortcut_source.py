@@ -54,7 +54,7 @@ class _Writer:
 
     def __init__(self, route: Route, direct: Direct):
         self.route, self.direct, self.library = route, direct, direct.library
-        self.namespace: dict[str, Any] = {}
+        self.namespace: dict[str, Any] = {"cleared": None}
         self._guards: list[str] = []
         self._examples: dict[str, Array] = {}
         self._uploads: list[str] = []
@@ -67,7 +67,7 @@ class _Writer:
         return name
 
     def _require(self, *conditions: str) -> None:
-        self._guards.append(f"if not ({' and '.join(conditions)}): return None")
+        self._guards.append(_unless(*conditions))
 
     def _pass_address(self, array: str, covered: tuple[int, int]) -> None:
         address = f"address{len(self._read)}"
@@ -98,7 +98,7 @@ class _Writer:
         # PyTorch raises when asked for the strides or the address of a tensor that has none.
         guarded = ["try:", *(f"    {line}" for line in self._guards), "except RuntimeError:", "    return None"]
         header = "def shortcut(a, b, bias, out, activation, requantize):"
-        return "\n    ".join([header, *guarded, *self._uploads, *self._launch()])
+        return "\n    ".join([header, "global cleared", *guarded, *self._launch()])
 
     def _operand(self, name: str, given: Any, operand: Operand, parameters: Parameters) -> None:
         if isinstance(given, Quantized | PackedRhs):
@@ -134,7 +134,9 @@ class _Writer:
             self._numbers += map(str, example.scalars)
             return
         layouts = example.spec.layouts.values()
-        scalars = (f"{name}.scalars[{index}]" for index in range(len(layouts)))
+        names = [f"{name}_scalar{index}" for index in range(len(example.scalars))]
+        self._guards += [f"{', '.join(names)}, = {name}.scalars"] * bool(names)
+        scalars = iter(names)
         if example.spec.has_host_arrays:
             self._uploads.append(f"{name}_uploads = {name}.on({self._constant(self.route.device)})")
         for index, layout in enumerate(layouts):
@@ -148,22 +150,34 @@ class _Writer:
     def _addresses(self) -> None:
         """The operands must be aligned, and `out` must overlap nothing that is read."""
         self._guards += [f"{address} = {self.library.address_of(array)}" for address, (array, _) in self._read.items()]
-        self._require(f"not (address0 | address1) % {self.direct.alignment}")
-        if self.route.out is not None:
-            self._guards.append(f"target = {self.library.address_of('out')}")
-            low, high = _covered(self.route.out)
-            for address, (_, (start, end)) in self._read.items():
-                self._require(f"not {self._constant(start - high)} < target - {address} < {self._constant(end - low)}")
+        self._guards += self._uploads
+        conditions = [f"not (address0 | address1) % {self.direct.alignment}"]
+        if self.route.out is None:
+            self._require(*conditions)
+            return
+        low, high = _covered(self.route.out)
+        for address, (_, (start, end)) in self._read.items():
+            conditions.append(f"not {self._constant(start - high)} < target - {address} < {self._constant(end - low)}")
+        self._guards += [f"target = {self.library.address_of('out')}", self._gathered(), "if numbers != cleared:"]
+        self._guards += [f"    {_unless(*conditions)}", "    cleared = numbers"]
+
+    def _gathered(self) -> str:
+        return f"numbers = target, {', '.join(self._numbers)}"
 
     def _launch(self) -> list[str]:
         route, constant = self.route, self._constant
-        lines = [f"{constant(self.direct.launch)}((target, {', '.join(self._numbers)}))"]
+        lines = [f"{constant(self.direct.launch)}(numbers)"]
         if route.out is None:
             allocate = constant(self.direct.allocator(route.shape, route.dtype))
-            lines[:0] = [f"out = {allocate}()", f"target = {self.library.address_of('out')}"]
+            lines[:0] = [f"out = {allocate}()", f"target = {self.library.address_of('out')}", self._gathered()]
         else:
             lines += self.library.after_write("out", constant)
-        return [*lines, "return out" if route.keywords.rounding is None else f"return {constant(assemble)}(out, scaling)"]
+        result = "out" if route.keywords.rounding is None else f"{constant(assemble)}(out, scaling)"
+        return [*lines, f"return {result}"]
+
+
+def _unless(*conditions: str) -> str:
+    return f"if not ({' and '.join(conditions)}): return None"
 
 
 def _covered(layout: Layout) -> tuple[int, int]:

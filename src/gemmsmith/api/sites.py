@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmsmith.arrays import Array, Kind, inspect
+from gemmsmith.arrays import Array, Kind, inspect, is_instance
 from gemmsmith.arrays.cupy import CUPY
 from gemmsmith.arrays.pytorch import CUDA_TENSORS
 from gemmsmith.backend import Device, Native
@@ -67,12 +67,13 @@ def find_device(given: Any) -> Device:
         return given
     if type(given).__name__ == "CommandQueue":
         return device_at(given)
-    if isinstance(given, getattr(sys.modules.get("cupy.cuda"), "Device", ())):
+    if is_instance(given, "cupy.cuda", "Device"):
         return device_at(given.id, CUPY)
-    if isinstance(given, getattr(torch := sys.modules.get("torch"), "device", ())):
-        if torch and given.type == "cuda" and torch.cuda.is_available():
-            torch.cuda.init()
-            return device_at(torch.cuda.current_device() if given.index is None else given.index, CUDA_TENSORS)
+    if is_instance(given, "torch", "device"):
+        gpus = sys.modules["torch"].cuda
+        if given.type == "cuda" and gpus.is_available():
+            gpus.init()
+            return device_at(gpus.current_device() if given.index is None else given.index, CUDA_TENSORS)
         given = str(given)
     if not isinstance(given, str):
         raise TypeError(f"device is {given!r}; pass a name, an entry of gs.devices(), or a library's device or queue")

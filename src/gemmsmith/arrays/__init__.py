@@ -16,7 +16,7 @@ from gemmsmith.arrays.opencl import PYOPENCL
 from gemmsmith.arrays.pytorch import TENSORS
 from gemmsmith.backend import Native
 
-__all__ = ["NUMPY", "REGISTRY", "Array", "Kind", "Signature", "find_kind", "inspect", "transposed"]
+__all__ = ["NUMPY", "REGISTRY", "Array", "Kind", "Signature", "find_kind", "inspect", "is_instance", "transposed"]
 
 # (module, class) -> kind
 REGISTRY: dict[tuple[str, str], Kind] = {
@@ -30,11 +30,15 @@ REGISTRY: dict[tuple[str, str], Kind] = {
 _kinds_by_type: dict[type, Kind] = {}
 
 
+def is_instance(given: object, module: str, name: str) -> bool:
+    return isinstance(given, getattr(sys.modules.get(module), name, ()))
+
+
 def find_kind(array: object) -> Kind | None:
     if kind := _kinds_by_type.get(type(array)):
         return kind
     for (module, name), kind in REGISTRY.items():
-        if isinstance(array, getattr(sys.modules.get(module), name, ())):
+        if is_instance(array, module, name):
             return _kinds_by_type.setdefault(type(array), kind)
     if not hasattr(array, "__dlpack__"):
         return None

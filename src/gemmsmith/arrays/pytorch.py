@@ -75,7 +75,9 @@ class _CudaTensors(_Tensors, CudaLibrary):
             f"{name}.dtype is {constant(example.dtype)}",
             f"{name}.device == {constant(example.device)}",
             f"{name}.shape == {constant(example.shape)}",
-            f"{name}.is_contiguous()" if example.is_contiguous() else f"{name}.stride() == {constant(example.stride())}",
+            f"{name}.is_contiguous()"
+            if example.is_contiguous()
+            else f"{name}.stride() == {constant(example.stride())}",
         ]
         if example.is_floating_point():
             is_grad_enabled = constant(sys.modules["torch"].is_grad_enabled)

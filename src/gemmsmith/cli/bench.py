@@ -71,7 +71,9 @@ def bench(
     device = gs.device(device_name)
     if host:
         if shapes or rows or seed is not None or not with_peers or max_autotune or with_zero_points:
-            raise ValueError("--host times calls of its own; it takes only --device, --seconds, --rounds, --rest and --json")
+            raise ValueError(
+                "--host times calls of its own; it takes only --device, --seconds, --rounds, --rest and --json"
+            )
         return _show(host_report(device, effort), as_json)
     if with_zero_points and not device.is_gpu:
         raise ValueError(f"--zero-points is for a GPU; on {device.name}, B has a zero point already")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,16 +11,16 @@ from gemmsmith.backend import Peaks
 from gemmsmith.cuda import compiler
 from gemmsmith.cuda_runtime.driver import attribute, checked, cu, on_gpu
 from gemmsmith.kernels.gpu.frame import KERNEL_NAME, Source
-from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.hardware import TENSOR_CORE_RATES, Gpu, multiplies_per_cycle
 from gemmsmith.kernels.gpu.target import CUDA, HOPPER_CAPABILITY, nvidia_target
 
-# Operations on bytes that a multiprocessor does in a cycle, from NVIDIA's data sheets.
-_OPERATIONS_A_CYCLE = {(7, 5): 2048, (8, 0): 4096, (8, 6): 2048, (8, 9): 2048, (9, 0): 8192, (12, 0): 2048}
+_LAUNCH_CYCLES = 1000
 
 
-def describe(capability: tuple[int, int], units: int, local_bytes: int, peaks: Peaks | None = None) -> Gpu:
+def describe(capability: tuple[int, int], units: int, local_bytes: int) -> Gpu:
     target = nvidia_target(CUDA, capability)
-    return Gpu(target, units, 1024, local_bytes, True, True, peaks, has_warpgroups=capability == HOPPER_CAPABILITY)
+    rates = {"multiplies_per_cycle": multiplies_per_cycle(capability), "launch_cycles": _LAUNCH_CYCLES}
+    return Gpu(target, units, 1024, local_bytes, True, True, has_warpgroups=capability == HOPPER_CAPABILITY, **rates)
 
 
 class Card:
@@ -30,11 +31,13 @@ class Card:
         self.index = index
         self.description = checked(cu.cuDeviceGetName(256, index)).partition(b"\0")[0].decode()
         self.capability = read("COMPUTE_CAPABILITY_MAJOR"), read("COMPUTE_CAPABILITY_MINOR")
-        units, peaks = read("MULTIPROCESSOR_COUNT"), None
-        if rate := _OPERATIONS_A_CYCLE.get(self.capability):
-            transfers = 2e3 * read("MEMORY_CLOCK_RATE")
-            peaks = Peaks(rate * units * 1e3 * read("CLOCK_RATE"), transfers * read("GLOBAL_MEMORY_BUS_WIDTH") / 8)
-        self.gpu = describe(self.capability, units, read("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"), peaks)
+        units, hertz = read("MULTIPROCESSOR_COUNT"), 1e3 * read("CLOCK_RATE")
+        bandwidth = 2e3 * read("MEMORY_CLOCK_RATE") * read("GLOBAL_MEMORY_BUS_WIDTH") / 8  # two transfers a cycle
+        self.gpu, self.peaks = describe(self.capability, units, read("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")), None
+        if bandwidth and hertz:
+            self.gpu = replace(self.gpu, bytes_per_cycle=bandwidth / hertz / units)
+            if self.capability in TENSOR_CORE_RATES:
+                self.peaks = Peaks(2 * TENSOR_CORE_RATES[self.capability] * units * hertz, bandwidth)
 
     @property
     def starts_kernels_early(self) -> bool:

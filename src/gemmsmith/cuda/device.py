@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def _as_number(array: Native) -> int:
     return _number_getters[type(array)](array)
 
 
-class _Launch(NamedTuple):
+@dataclass(frozen=True)
+class _Launch:
     by_numbers: Callable[[tuple[int, ...]], None]
 
     def __call__(self, arrays: tuple[Native, ...]) -> None:
@@ -62,7 +64,7 @@ class CudaDevice(GpuDevice):
     config_advice = "not for CUDA; use gs.Blocks, gemmsmith.cuda.Tiled or gemmsmith.cuda.Hopper"
 
     def __init__(self, card: Card, library: CudaLibrary, guests: tuple[CudaLibrary, ...]):
-        self._card, self._library, self.gpu, self.peaks = card, library, card.gpu, card.gpu.peaks
+        self._card, self._library, self.gpu, self.peaks = card, library, card.gpu, card.peaks
         self.name, self.description = f"cuda:{card.index}", card.description
         self.place = self._index = card.index
         self._stream = library.stream_getter(card.index)
@@ -160,7 +162,7 @@ class CudaDevice(GpuDevice):
             for step in steps:
                 step(numbers)
 
-        launch = _Launch(launch_all if scratch or len(steps) > 1 else steps[0])
+        launch: Launch = _Launch(launch_all if scratch or len(steps) > 1 else steps[0])
 
         def launch_among_guests(arrays: tuple[Native, ...]) -> None:
             with self._among_guests(self._stream()):

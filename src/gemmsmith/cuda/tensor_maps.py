@@ -38,7 +38,9 @@ class Descriptor:
             int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         )
         checked((cu.CUresult(status),))
-        self._replace = partial(entry_point("cuTensorMapReplaceAddress", ctypes.c_void_p, ctypes.c_void_p), self.address)
+        self._replace = partial(
+            entry_point("cuTensorMapReplaceAddress", ctypes.c_void_p, ctypes.c_void_p), self.address
+        )
         self._target = 0
 
     def point_at(self, array: int) -> int:

@@ -96,6 +96,8 @@ def interface(array: Strided) -> dict[str, Any]:
 def lend(array: Strided, index: int, owner: object, max_version: tuple[int, int] | None) -> object:
     """NumPy makes the capsule, since its deleter may run on any thread. It never reads the memory."""
     plain = array._replace(dtype=UINT16) if is_bfloat16(array.dtype) else array
+    if max_version is None:  # such a consumer cannot be told, and is handed only what came from its own library
+        plain = plain._replace(is_writable=True)
     described = SimpleNamespace(__array_interface__=interface(plain), owner=owner)
     capsule = np.asarray(described).__dlpack__(max_version=max_version)
     tensor, _ = _opened(capsule)

@@ -24,6 +24,12 @@ _KEEP = """\
 FUNCTION uint keep(uint word, int bytes) { return word & (uint)(((ulong)1 << 8 * min(max(bytes, 0), 4)) - 1); }"""
 
 
+def byte_by_byte(code: Code, address: str, stride: str, count: str) -> str:
+    """A uint4 of `count` bytes, padded with zeros."""
+    code.functions["byte_by_byte"] = _BYTE_BY_BYTE
+    return f"byte_by_byte({address}, {stride}, {count})"
+
+
 def straddling(low: str, high: str, skew: str) -> str:
     """The word that starts `skew` bytes into `low`."""
     return f"(uint)(((ulong){high} << 32 | {low}) >> 8 * ({skew} & 3))"
@@ -38,7 +44,7 @@ def begin_chunk(
     are read whole, but never past the array's end.
     """
     code = frame.code
-    code.functions |= {"byte_by_byte": _BYTE_BY_BYTE, "keep": _KEEP}
+    code.functions["keep"] = _KEEP
     address, count = code.let("GLOBAL const uchar *", "from", address), code.let("int", "count", count)
     is_inside = f"{count} > 0 && {address} <= {frame.end(name)} - {CHUNK if aligned else 2 * CHUNK}"
     is_quick = code.let("bool", "is_quick", is_inside if stride == "1" else f"{count} >= {CHUNK}")
@@ -59,7 +65,7 @@ def begin_chunk(
         kept = (f"keep({chunk}.{part}, {count} - {4 * index})" for index, part in enumerate("xyzw"))
         with code.block(f"if ({count} > 0 && ({count} < {CHUNK} || !{is_quick}))"):
             code(f"if ({is_quick}) {chunk} = WORDS({', '.join(kept)});")
-            code(f"else {chunk} = byte_by_byte({address}, {stride}, {count});")
+            code(f"else {chunk} = {byte_by_byte(code, address, stride, count)};")
         return chunk
 
     return end

@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gemmsmith.backend import Peaks
-from gemmsmith.kernels.gpu.target import Target
+from gemmsmith.kernels.gpu.target import MMA_CAPABILITY, Target
 
+UNIT_REGISTERS = 1 << 16
 _RESERVED_BYTES = 1024  # of local memory, for each group
+
+# By NVIDIA's compute capability: the multiply-adds of bytes that a unit does in a cycle, from the data sheets.
+TENSOR_CORE_RATES = {(7, 5): 1024, (8, 0): 2048, (8, 6): 1024, (8, 9): 1024, (9, 0): 4096, (12, 0): 1024}
+_DOT_RATE = 128
+
+
+def multiplies_per_cycle(capability: tuple[int, int]) -> int:
+    """For the instructions that the kernels use."""
+    return TENSOR_CORE_RATES.get(capability, 2048) if capability >= MMA_CAPABILITY else _DOT_RATE
 
 
 @dataclass(frozen=True)
@@ -18,8 +27,11 @@ class Gpu:
     local_bytes: int  # for a group
     has_fast_local_memory: bool
     has_float64: bool
-    peaks: Peaks | None = None
     has_warpgroups: bool = False  # `wgmma`, with the copy engine and clusters
+    # For each unit. The defaults stand in where a driver does not say.
+    multiplies_per_cycle: float = _DOT_RATE
+    bytes_per_cycle: float = 12
+    launch_cycles: float = 20_000  # what a further launch is taken to cost the host
 
     def room(self, residents: int) -> int:
         """The local memory for each of this many groups on a compute unit."""

@@ -1,11 +1,11 @@
-"""The two ways in which a group's own threads fill a tile."""
+"""The ways in which a group's own threads fill a tile. Bytes past the operand's edges become zeros."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from gemmsmith.kernels.gpu.chunks import CHUNK, begin_chunk
+from gemmsmith.kernels.gpu.chunks import CHUNK, begin_chunk, byte_by_byte
 from gemmsmith.kernels.gpu.code import operands
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
@@ -25,10 +25,10 @@ class _Chunk:
 
 
 class Loader:
-    """The first `threads` threads fill tiles through registers, from any strides. Bytes past an edge become zeros."""
+    """The first `threads` threads fill a tile through their registers, from any strides."""
 
-    def __init__(self, frame: Frame, tile: Tile, aligned: bool, threads: int):
-        self.frame, self.code, self.tile, self.aligned = frame, frame.code, tile, aligned
+    def __init__(self, frame: Frame, tile: Tile, threads: int, aligned: bool = False):
+        self.frame, self.code, self.tile, self.threads, self.aligned = frame, frame.code, tile, threads, aligned
         self.k_stride = frame.stride(tile.side.name, tile.side.k_axis)
         self.row_stride, self.byte_stride = tile.strides(frame)
         self.chunks: list[_Chunk] = []
@@ -49,18 +49,14 @@ class Loader:
                 self.chunks.append(self._chunk(f"{number} % {rows}", f"{number} / {rows}", is_owned))
             else:
                 self.chunks.append(self._chunk(f"{number} / {across}", f"{number} % {across}", is_owned))
-        if isinstance(tile, SkewedTile):
-            last = self._chunk("THREAD", str(across), f"THREAD < {rows}" if rows < threads else "true")
-            self.chunks += [replace(last, further=further, overhangs=True) for further in range(0, rows, threads)]
 
     def _chunk(self, row: str, chunk: str, is_owned: str) -> _Chunk:
-        let, tile, name = self.code.let, self.tile, self.tile.side.name
+        let, name = self.code.let, self.tile.side.name
         row = let("int", f"{name}_row", row)
-        skew = tile.skew(self.frame, row) if isinstance(tile, SkewedTile) else 0
-        byte = let("int", f"{name}_byte", f"(int)({chunk}) * {CHUNK} - {skew}")
+        byte = let("int", f"{name}_byte", f"(int)({chunk}) * {CHUNK} - {self.tile.skew(self.frame, row)}")
         address = f"{name}_corner + {row} * {self.row_stride} + {byte} * {self.byte_stride}"
         pointer = let("GLOBAL const uchar *", f"{name}_next", address)
-        return _Chunk(row, byte, let("int", f"{name}_place", tile.place(row, chunk)), pointer, is_owned)
+        return _Chunk(row, byte, let("int", f"{name}_place", self.tile.place(row, chunk)), pointer, is_owned)
 
     def advance(self, steps: object) -> None:
         """Move along K."""
@@ -87,7 +83,7 @@ class Loader:
         count, name = f"{wanted} && {exists} ? {remaining} : 0", self.tile.side.name
         self._held[chunk] = begin_chunk(self.frame, name, self._address(chunk), self.byte_stride, count, self.aligned)
 
-    def end(self, stage: str) -> None:
+    def end(self, k: str, stage: str) -> None:
         """Finish what was begun, as late as possible, so that arithmetic hides the wait."""
         for chunk, end in self._held.items():
             self.code(f"if ({chunk.is_owned}) *(LOCAL uint4 *)(memory + {self._place(chunk, stage)}) = {end()};")
@@ -95,7 +91,7 @@ class Loader:
 
 
 class AsyncLoader(Loader):
-    """Fills tiles with `cp.async`, from dense rows. Unless the tile is skewed, they start on chunks.
+    """Fills a tile with `cp.async`, from dense rows that start on chunks.
 
     Lines past the edge keep whatever the tile held, since their results are not stored.
     """
@@ -106,17 +102,55 @@ class AsyncLoader(Loader):
             if not chunk.further:  # or the compiler would keep a pointer for every chunk
                 self.code.ptx("", operands("+l", chunk.pointer))
 
-    def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
-        is_whole &= self.tile.transposed or not chunk.overhangs
+    def _copied(self, chunk: _Chunk, k: str, is_whole: bool) -> tuple[str, str]:
+        """Whether to copy a chunk, and how many of its bytes. The rest become zeros, as do steps past the end of K."""
         exists, remaining = self._extent(chunk, None if is_whole else k)
-        # The copy fills the rest of a chunk with zeros. Steps past the end of K need them in either layout.
-        size, count = str(CHUNK), f"min(max({remaining}, 0), {CHUNK})"
+        count = f"min(max({remaining}, 0), {CHUNK})"
         if self.tile.transposed:
-            exists, size = chunk.is_owned, f"{exists} ? {count} : 0"
-        elif not is_whole:
-            size = count
+            return chunk.is_owned, f"({exists} ? {count} : 0)"
+        return exists, str(CHUNK) if is_whole else count
+
+    def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
+        exists, size = self._copied(chunk, k, is_whole)
         place = f"LOCAL_ADDRESS(memory) + {self._place(chunk, stage)}"
         inputs = operands("r", place) + operands("l", self._address(chunk))
         inputs += operands("r", f"(int)({wanted} && {exists})", size)
         copy = f"cp.async.cg.shared.global.L2::128B [%0], [%1], {CHUNK}{'' if size == str(CHUNK) else ', %3'};"
         self.code.ptx(f"{{ .reg .pred p; setp.ne.b32 p, %2, 0; @p {copy} }}", (), inputs, touches_memory=True)
+
+
+class SkewedLoader(AsyncLoader):
+    """From dense rows that start anywhere, which takes one more chunk for each.
+
+    Memory checkers take a copy to read its whole chunk. So the one in which the array ends is read by bytes.
+    """
+
+    def __init__(self, frame: Frame, tile: SkewedTile, threads: int):
+        super().__init__(frame, tile, threads)
+        extra = self._chunk("THREAD", str(tile.row_chunks), f"THREAD < {tile.rows}" if tile.rows < threads else "true")
+        self.chunks += [replace(extra, further=further, overhangs=True) for further in range(0, tile.rows, threads)]
+        self._last = self.code.let("uint", "last_chunk", f"(uint)(size_t){frame.end(tile.side.name)} & -{CHUNK}")
+        self._met_last = self.code.let("bool", "met_last", "false")
+
+    def begin(self, chunk: _Chunk, k: str, stage: str, wanted: str, is_whole: bool) -> None:
+        is_whole &= self.tile.transposed or not chunk.overhangs
+        if self.tile.transposed or not is_whole:
+            is_last = self.code.let("bool", "is_last", f"(uint)(size_t){self._address(chunk)} == {self._last}")
+            self.code(f"{self._met_last} |= {wanted} && {is_last};")
+            wanted = f"{wanted} && !{is_last}"
+        super().begin(chunk, k, stage, wanted, is_whole)
+
+    def end(self, k: str, stage: str) -> None:
+        """This is rare, so it goes through the thread's chunks again in a loop, and keeps no registers."""
+        code, tile, across = self.code, self.tile, self.tile.row_chunks
+        first_extra = max(tile.rows * across, self.threads)
+        with code.block(f"if ({self._met_last})"):
+            with code.loop("number", "THREAD", first_extra + tile.rows, self.threads) as number:
+                is_extra = f"{number} >= {first_extra}"
+                row = f"({is_extra} ? {number} - {first_extra} : {number} / {across})"
+                chunk = self._chunk(row, f"({is_extra} ? {across} : {number} % {across})", f"{row} < {tile.rows}")
+                exists, size = self._copied(chunk, k, is_whole=False)
+                address, place = f"{chunk.pointer} + {k} * {self.k_stride}", self._place(chunk, stage)
+                with code.block(f"if ({exists} && (uint)(size_t)({address}) == {self._last})"):
+                    code(f"*(LOCAL uint4 *)(memory + {place}) = {byte_by_byte(code, address, '1', size)};")
+            code(f"{self._met_last} = false;")

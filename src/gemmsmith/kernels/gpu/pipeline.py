@@ -46,7 +46,7 @@ class Pipeline:
             k, offset = str((stage - 1) * self.depth) if stage else "last_k", str(stage * self.stage_bytes)
             for loader, chunk in self.chunks:
                 loader.begin(chunk, k, offset, f"{k} < last_k" if stage else "true", is_whole=stage > 0)
-            self._commit(offset)
+            self._commit(k, offset)
             self._advance(self.depth if stage else "-last_k")
         self._wait(self.stages - 2)
         self.code(f"int reading = 0, writing = {(self.stages - 1) * self.stage_bytes};")
@@ -61,7 +61,7 @@ class Pipeline:
             for loader, chunk in self.chunks:
                 loader.begin(chunk, k, "writing", f"{k} < last_k", is_whole=True)
             step.multiply("reading")
-            self._next_stage()
+            self._next_stage(k)
 
     def _mma_loop(self, step: MmaStep, sums_rows: bool) -> None:
         """Fragments are loaded one step ahead, also across the change of stage."""
@@ -69,7 +69,7 @@ class Pipeline:
         with self._turns() as k:
             for number in range(steps):
                 if number == steps - 1:
-                    self._next_stage()
+                    self._next_stage(k)
                 step.load((number + 1) % 2, "reading", (number + 1) % steps)
                 for position, (loader, chunk) in enumerate(self.chunks):
                     # Copies are spread between the steps. Loads into registers need all the time there is.
@@ -78,8 +78,8 @@ class Pipeline:
                         loader.begin(chunk, k, "writing", f"{k} < last_k", is_whole=True)
                 step.multiply(number % 2, sums_rows)
 
-    def _next_stage(self) -> None:
-        self._commit("writing")
+    def _next_stage(self, k: str) -> None:
+        self._commit(k, "writing")
         self._advance(self.depth)
         self._wait(self.stages - 2)
         self.code("writing = reading;")
@@ -89,9 +89,9 @@ class Pipeline:
         for loader in self.loaders:
             loader.advance(steps)
 
-    def _commit(self, stage: str) -> None:
+    def _commit(self, k: str, stage: str) -> None:
         for loader in self.loaders:
-            loader.end(stage)
+            loader.end(k, stage)
         if self.is_async:
             self.code.ptx("cp.async.commit_group;", touches_memory=True)
 

@@ -77,7 +77,9 @@ class Schedule:
             original = self._arrays[name]
             self._borrow(name, prod(source.batch) * source.rows * pitch, UINT8)
             arrays = self._arrays[name], original
-            self.runs.append(align_run(source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays))
+            self.runs.append(
+                align_run(source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays)
+            )
         return operand.after(copy)
 
     def _pieces(self, problem: Product, count: int) -> Product:

@@ -109,13 +109,14 @@ class Target:
     rounds_division: bool = True
 
 
+MMA_CAPABILITY = (8, 0)
 HOPPER_CAPABILITY = (9, 0)
 
 
 def nvidia_target(dialect: Dialect, capability: tuple[int, int]) -> Target:
     """The instructions of a compute capability, for a compiler that takes inline PTX."""
     return Target(
-        dialect, PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= (8, 0) else None
+        dialect, PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, MMA_SYNC if capability >= MMA_CAPABILITY else None
     )
 
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 from gemmsmith.kernels.gpu.fragments import FRAGMENT, LANES, WARP
 from gemmsmith.kernels.gpu.frame import Frame, Source
-from gemmsmith.kernels.gpu.grid import enter_block
-from gemmsmith.kernels.gpu.loaders import AsyncLoader, Loader
+from gemmsmith.kernels.gpu.grid import enter_block, several_blocks
+from gemmsmith.kernels.gpu.loaders import AsyncLoader, Loader, SkewedLoader
 from gemmsmith.kernels.gpu.pipeline import Pipeline
 from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece, product_key
 from gemmsmith.kernels.gpu.target import PORTABLE_DOT, Target
@@ -51,15 +51,19 @@ class Tiled:
     def threads(self) -> int:
         return WARP * self.warps_m * self.warps_n
 
+    @property
+    def takes_several(self) -> bool:
+        """Whether a group goes on to the same block of further matrices, since finding its place is half its work."""
+        return self.threads == WARP
+
     def oriented(self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
         return of_a, of_b
 
 
-
 def _tiles(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> list[Tile]:
     tiles: list[Tile] = []
-    operands = zip((A, B), key.signature.slots[1:], (config.block_m, config.block_n), aligned, strict=False)
-    for side, slot, lines, is_aligned in operands:
+    sides = zip((A, B), key.signature.slots[1:], (config.block_m, config.block_n), aligned, strict=False)
+    for side, slot, lines, is_aligned in sides:
         # Only the matrix instruction's loads can turn or straighten a tile. Otherwise the loader does that.
         as_it_lies = key.signature.target.mma is not None and slot.dense is not None
         kind = SkewedTile if as_it_lies and not is_aligned else Tile
@@ -77,30 +81,43 @@ def local_bytes(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> i
 @cache
 def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> Source:
     """`aligned` says of each operand whether its dense axis can be read in whole, aligned chunks."""
-    mma, dense = key.signature.target.mma, [slot.dense for slot in key.signature.slots[1:3]]
-    if not (mma and any(dense)):  # loads through registers run only one tile ahead
-        config = replace(config, stages=2)
+    if not (key.signature.target.mma and any(slot.dense for slot in key.signature.slots[1:3])):
+        config = replace(config, stages=2)  # loads through registers run only one tile ahead
     frame = Frame(key.signature, config.threads)
-    code = frame.code
     frame.declare_memory(local_bytes(key, config, aligned))
-    enter_block(frame, block_m=config.block_m, block_n=config.block_n)
+    if config.takes_several:
+        with several_blocks(frame, config.block_m, config.block_n):
+            _compute_block(frame, key, config, aligned)
+            frame.code("BARRIER;")
+    else:
+        enter_block(frame, block_m=config.block_m, block_n=config.block_n)
+        _compute_block(frame, key, config, aligned)
+    return frame.source()
+
+
+def _compute_block(frame: Frame, key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> None:
+    code, mma, dense = frame.code, key.signature.target.mma, [slot.dense for slot in key.signature.slots[1:3]]
     begin_piece(frame)
     code(LANES)
     code(f"int warp = (uint)THREAD / {WARP};")
     code(f"int warp_m = (uint)warp / {config.warps_n}, warp_n = (uint)warp % {config.warps_n};")
 
-    tiles, loaders = _tiles(key, config, aligned), []
+    tiles = _tiles(key, config, aligned)
+    loaders: list[Loader] = []
     for tile, axis, is_aligned in zip(tiles, dense, aligned, strict=True):
         tile.side.corner(frame)
-        kind = AsyncLoader if mma and axis else Loader
-        loaders.append(kind(frame, tile, is_aligned and axis == tile.side.k_axis, config.threads))
+        if isinstance(tile, SkewedTile):
+            loaders.append(SkewedLoader(frame, tile, config.threads))
+        elif mma and axis:
+            loaders.append(AsyncLoader(frame, tile, config.threads))
+        else:
+            loaders.append(Loader(frame, tile, config.threads, is_aligned and axis == tile.side.k_axis))
     a = Share(frame, tiles[0], "warp_m", config.warps_m, "warp_n", config.warps_n)
     b = Share(frame, tiles[1], "warp_n", config.warps_n, "warp_m", config.warps_m)
     step = MmaStep(frame, a, b, mma) if mma else DotStep(frame, a, b)
     output = TileOutput(frame, key, step, config.warps_m * config.warps_n)
     Pipeline(frame, loaders, config.stages).run(step)
     output.store()
-    return frame.source()
 
 
 def tiled_key(problem: Product, target: Target, config: Tiled) -> ProductKey:

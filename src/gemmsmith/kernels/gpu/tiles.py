@@ -56,6 +56,10 @@ class Tile:
         swizzled = f"((({chunk}) ^ (uint)({row}) / {8 // across}) & {across - 1})"
         return f"({self.offset} + {panel}({row}) * {self.pitch} + {swizzled} * {CHUNK})"
 
+    def skew(self, frame: Frame, row: str) -> str:
+        """How far into its first chunk a row starts."""
+        return "0"
+
     def strides(self, frame: Frame) -> tuple[str, str]:
         """In the operand: from row to row, and from byte to byte."""
         along_lines, along_k = (frame.stride(self.side.name, axis) for axis in (self.side.line_axis, self.side.k_axis))
@@ -84,6 +88,6 @@ class SkewedTile(Tile):
         return f"({self.offset} + {start} + ({chunk}) * {CHUNK})"
 
     def skew(self, frame: Frame, row: str) -> str:
-        """How far into its first chunk a row starts. That repeats every 16 rows, and from tile to tile."""
+        """It repeats every 16 rows, and from tile to tile."""
         corner = f"(uint)(size_t){self.side.name}_corner"
         return f"(int)({corner} + ({row}) * (uint){self.strides(frame)[0]} & {CHUNK - 1})"

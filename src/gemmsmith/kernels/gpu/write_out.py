@@ -105,7 +105,9 @@ class _Copy:
         first = code.let("int", "first_run", f"(uint){self.worker} / {across}")
         to = code.let("GLOBAL uchar *", "to", f"{self.corner} + {first} * {self.pitch}")
         head = code.let("int", "head", f"(int)(0 - (uint)(size_t){to} & {_WORD - 1})")
-        source = code.let("LOCAL uchar *", "source", f"{self.staged} + min({first}, {staging.runs - 1}) * {staging.pitch}")
+        source = code.let(
+            "LOCAL uchar *", "source", f"{self.staged} + min({first}, {staging.runs - 1}) * {staging.pitch}"
+        )
         steps = ceil_div(staging.runs, down)
         batch = max(each for each in range(1, _STORES_AT_ONCE + 1) if steps % each == 0)
         with code.loop("turn", 0, turns, unroll=max(_STORES_AT_ONCE // steps, 1)) as turn:

@@ -20,6 +20,10 @@ from gemmsmith.problem import Product
 _TINY_RESULT = 64
 _TINY_DEPTH = 64
 
+# Estimates that differ by less than this are the same.
+_SAME_SHARE = 0.01
+_SAME_CYCLES = 400
+
 
 def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], forced: Config | None) -> Choice:
     """Raises ValueError if a `forced` config cannot run the product on this device."""
@@ -30,7 +34,7 @@ def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], f
         return Choice(Blocks(2, 2, 4), piece_depth(problem))
     configs = [forced] if forced else candidates.configs(problem, gpu)
     choices = [each for config in configs for each in candidates.ways(problem, gpu, operands, config, bool(forced))]
-    for choice in sorted(choices, key=lambda each: cycles(problem, gpu, operands, each)):
+    for choice in _ranked(choices, [cycles(problem, gpu, operands, each) for each in choices]):
         if found := fitted(problem, gpu, operands, choice, may_shorten=forced is None):
             return found
     if forced is None:
@@ -41,6 +45,17 @@ def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], f
         f"config is {forced!r}, but a group on this device has {gpu.max_threads} threads and "
         f"{gpu.room(getattr(forced, 'residents', 1))} bytes of local memory; use smaller tiles"
     )
+
+
+def _ranked(choices: list[Choice], estimates: list[float]) -> list[Choice]:
+    """Of those that are as good as the best, the first kernel listed goes ahead, so that fewer are compiled."""
+    good_enough = min(estimates, default=0) * (1 + _SAME_SHARE) + _SAME_CYCLES
+    places = {config: place for place, config in enumerate(dict.fromkeys(each.config for each in choices))}
+
+    def rank(index: int) -> tuple[float, ...]:
+        return max(estimates[index], good_enough), places[choices[index].config], estimates[index]
+
+    return [choices[index] for index in sorted(range(len(choices)), key=rank)]
 
 
 def fitted(

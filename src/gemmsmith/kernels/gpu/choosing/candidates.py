@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -11,50 +12,48 @@ from gemmsmith.kernels.gpu.choice import Choice, piece_depth
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.run import is_mappable
-from gemmsmith.kernels.gpu.operands import CACHE_LINE, Copy, Operand
+from gemmsmith.kernels.gpu.operands import Copy, Operand
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.problem import Product
 from gemmsmith.sizes import ceil_div
 
+# In each list, those that serve the most shapes come first.
 # (block_m, block_n, warps_m, warps_n)
-_DOT_TILES = ((64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 1, 2), (32, 16, 2, 1))
-_SMALL_MMA_TILES = ((64, 64, 2, 2), (32, 64, 1, 4), (16, 64, 1, 4), (64, 16, 4, 1), (32, 32, 1, 1), (32, 16, 1, 1), (16, 32, 1, 1), (16, 16, 1, 1), (16, 32, 1, 2))
-_LARGE_MMA_TILES = ((256, 128, 4, 2), (128, 128, 2, 2), (64, 128, 2, 2), (128, 64, 2, 2))
+_DOT_TILES = ((64, 64, 2, 2), (32, 64, 2, 2), (16, 32, 1, 2))
+_LARGE_MMA_TILES = ((128, 128, 2, 2), (256, 128, 4, 2), (64, 128, 2, 2))  # where there is no `wgmma`
+_MMA_TILES = ((64, 64, 2, 2), (16, 64, 1, 4), (64, 16, 4, 1), (32, 64, 1, 4), (16, 32, 1, 2))
+_ONE_WARP_TILES = ((32, 32, 1, 1), (32, 16, 1, 1), (16, 32, 1, 1), (16, 16, 1, 1))  # for batches
 
 # (block_m, block_n, consumers, residents, multicast)
 _HOPPER_TILES = (
     (128, 256, 2, 1, 2),
-    (128, 256, 2, 1, 1),
-    (128, 192, 2, 1, 2),
     (128, 128, 2, 1, 1),
-    (256, 128, 2, 1, 1),
-    (256, 64, 2, 1, 1),
-    (128, 128, 1, 2, 1),
-    (128, 64, 1, 2, 1),
-    (64, 128, 1, 2, 1),
     (64, 64, 1, 3, 1),
-    (128, 32, 1, 2, 1),
     (64, 32, 1, 2, 1),
-    (64, 16, 1, 2, 1),
+    (128, 256, 2, 1, 1),
+    (256, 64, 2, 1, 1),
+    (256, 128, 2, 1, 1),
+    (128, 192, 2, 1, 2),
+    (64, 128, 1, 2, 1),
 )
+_DEPTHS = (64, 128, 256, 1023, 1024)  # each class of K, by its greatest or, for the last, its least
 _MOST_STAGES = 8
-_SPLITS = (2, 3, 4, 8)
 _LEAST_PART = 512  # of K, for one group
-_LEAST_READS = 48  # of each byte, for a copy to be worth a thought
+_LEAST_READS = 16  # of each byte, for a copy to be worth a thought
 
 
 def configs(problem: Product, gpu: Gpu) -> list[Tiled | Hopper]:
-    depth = next(each for each in (64, 128, 256, 1023, 1024) if problem.k <= each or each == 1024)
-    return [each for each in _configs(gpu, depth) if _is_filled(problem, each)]
+    depth = _DEPTHS[bisect_left(_DEPTHS[:-1], problem.k)]
+    return [each for each in _configs(gpu, depth, problem.count > 1) if _is_filled(problem, each)]
 
 
 @lru_cache(maxsize=256)
-def _configs(gpu: Gpu, k: int) -> tuple[Tiled | Hopper, ...]:
+def _configs(gpu: Gpu, k: int, is_batch: bool) -> tuple[Tiled | Hopper, ...]:
     if not gpu.has_fast_local_memory:
         return ()
     if gpu.target.mma is None:
         return tuple(Tiled(m, n, 64, warps_m, warps_n, 2) for m, n, warps_m, warps_n in _DOT_TILES)
-    shapes = _SMALL_MMA_TILES + _LARGE_MMA_TILES * (not gpu.has_warpgroups)
+    shapes = _LARGE_MMA_TILES * (not gpu.has_warpgroups) + _MMA_TILES + _ONE_WARP_TILES * is_batch
     hopper = product(_HOPPER_TILES, (True, False)) if gpu.has_warpgroups else ()
     return (*(_tiled(gpu, k, *shape) for shape in shapes), *(_hopper(gpu, k, *x, swapped) for x, swapped in hopper))
 
@@ -79,34 +78,38 @@ def _hopper(
 def _is_filled(problem: Product, config: Tiled | Hopper) -> bool:
     """Whether the result reaches well into a tile. The smallest tiles are always let in."""
     m, n = config.oriented(problem.m, problem.n)
-    if isinstance(config, Hopper):
-        return 4 * m > config.block_m * config.multicast and config.block_n < max(2 * n, 17) and (n <= 4 * config.block_n or config.block_n >= 64)
-    return config.block_m < max(2 * m, 33) and config.block_n < max(2 * n, 33)
+    is_tall_enough = (
+        4 * m > config.block_m * config.multicast
+        if isinstance(config, Hopper)
+        else config.block_m <= max(2 * m - 1, 32)
+    )
+    return is_tall_enough and config.block_n <= max(2 * n - 1, 32)
 
 
 def ways(
     problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], config: Tiled | Hopper, is_forced: bool
 ) -> Iterator[Choice]:
     """With each set of copies, and each way to cut K."""
-    is_in_memory = config.oriented(False, isinstance(config, Hopper))
-    options = map(_copies, operands, (problem.n, problem.m), is_in_memory, (gpu, gpu))
-    cuts = _cuts(problem, gpu, config, is_forced)
-    for copies, (cut, pieces) in product(product(*options), cuts):
-        if isinstance(config, Hopper) and not all(x.after(copy).is_dense for x, copy in zip(operands, copies, strict=True)):
-            continue
-        yield Choice(cut, piece_depth(problem, pieces), (copies[0], copies[1]))
+    is_hopper = isinstance(config, Hopper)
+    read_by_wgmma = config.oriented(False, is_hopper)
+    of_a, of_b = (
+        [copy for copy in _copies(operand, reads, gpu, as_b) if operand.after(copy).is_dense or not is_hopper]
+        for operand, reads, as_b in zip(operands, (problem.n, problem.m), read_by_wgmma, strict=True)
+    )
+    for copies, (cut, pieces) in product(product(of_a, of_b), _cuts(problem, gpu, config, is_forced)):
+        yield Choice(cut, piece_depth(problem, pieces), copies)
 
 
-def _copies(operand: Operand, reads: int, is_wgmma_b: bool, gpu: Gpu) -> list[Copy]:
-    may_gain = reads >= _LEAST_READS and operand.size > 0 and operand.alignment < CACHE_LINE // 2 and operand.after(Copy.ALIGNED).alignment > operand.alignment
-    if is_wgmma_b:
-        as_it_lies = operand.runs_along_k and is_mappable(operand)
-        copies = [Copy.NONE] * as_it_lies + [Copy.ALONG_K] * (may_gain or not as_it_lies)
-        return [copy for copy in copies if is_mappable(operand.after(copy))]
-    if gpu.target.mma is None:  # which reads an operand that runs across K by bytes, however it is aligned
-        gains = reads >= _LEAST_READS and operand.size > 0 and not (operand.is_aligned and operand.runs_along_k)
-        return [Copy.NONE] + [Copy.ALONG_K] * gains
-    return [Copy.NONE] + [Copy.ALIGNED] * (may_gain or (operand.size > 0 and not operand.is_dense))
+def _copies(operand: Operand, reads: int, gpu: Gpu, is_read_by_wgmma: bool) -> list[Copy]:
+    """`reads` is how often the product uses each byte."""
+    if is_read_by_wgmma:
+        worthwhile = [Copy.NONE, Copy.ALONG_K] if operand.runs_along_k else [Copy.ALONG_K]
+        return [copy for copy in worthwhile if is_mappable(operand.after(copy))]
+    # Without a matrix instruction, an operand that runs across K is read by bytes however it is aligned.
+    copy = Copy.ALIGNED if gpu.target.mma else Copy.ALONG_K
+    copied = operand.after(copy)
+    gains = copied.alignment > operand.alignment or copied.runs_along_k != operand.runs_along_k
+    return [Copy.NONE] + [copy] * (gains and operand.size > 0 and (reads >= _LEAST_READS or not operand.is_dense))
 
 
 def _cuts(problem: Product, gpu: Gpu, config: Tiled | Hopper, is_forced: bool) -> list[tuple[Tiled | Hopper, int]]:
@@ -117,6 +120,7 @@ def _cuts(problem: Product, gpu: Gpu, config: Tiled | Hopper, is_forced: bool) -
     most = min(room // blocks, problem.k // _LEAST_PART)
     cuts = [(config, 1), *((config, pieces) for pieces in {most // 4, most // 2, most} if pieces > 1)]
     if isinstance(config, Hopper) and config.cluster == 1 and not is_forced:
-        cuts += [(replace(config, split=split), 1) for split in _SPLITS if split <= most]
-        cuts += [(replace(config, split=4), most // 4)] * (most >= 16)
+        # Larger clusters leave units idle, since each must lie within one part of the chip.
+        splits = [2] * (most >= 2) + [4] * (most >= 4 and 8 * blocks <= gpu.units)
+        cuts += [(replace(config, split=split), 1) for split in splits]
     return cuts

@@ -1,13 +1,184 @@
-from gemmsmith.sizes import ceil_div
-from gemmsmith.kernels.gpu.operands import Copy
-def cycles(problem, gpu, operands, choice):
-    c = choice.config
-    m, n = c.oriented(problem.m, problem.n)
-    pieces = max(ceil_div(problem.k, choice.piece_k),1); split = getattr(c, "split", 1); mc = getattr(c, "multicast", 1)
-    blocks = problem.count * ceil_div(m, c.block_m*mc)*mc * ceil_div(n, c.block_n) * pieces * split
-    turns = ceil_div(ceil_div(min(choice.piece_k, problem.k), split), c.block_k)
-    area, lines = c.block_m*c.block_n, c.block_m+c.block_n/mc
-    sk = any(not x.is_aligned for x in choice.copied(operands))
-    main = turns * max(area*c.block_k/(4096 if hasattr(c,"split") else 2000), lines*c.block_k/(25 if sk else 45))
-    t = max(ceil_div(blocks, gpu.units) * (main + area/8 + 200), (sum(x.size for x in operands)+problem.count*m*n*problem.out.dtype.itemsize)/13/gpu.units)
-    return 6000 + t + sum(4000 + 1.5*x.size/13/gpu.units for x, y in zip(operands, choice.copies) if y is not Copy.NONE) + 2000*(split>1) + (pieces>1)*(4000+pieces*problem.count*m*n*8/20/gpu.units)
+"""Estimating the cycles that a way to compute a product takes.
+
+A kernel is bound by the work of its busiest compute unit, by the waits of groups that have too little company, or
+by memory. These overlap imperfectly, so they are joined by a norm and not by their maximum.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import hypot
+
+from gemmsmith.kernels.gpu.choice import Choice
+from gemmsmith.kernels.gpu.chunks import CHUNK
+from gemmsmith.kernels.gpu.copies import TURNED_ROWS
+from gemmsmith.kernels.gpu.fragments import WARP
+from gemmsmith.kernels.gpu.hardware import UNIT_REGISTERS, Gpu
+from gemmsmith.kernels.gpu.hopper.config import Hopper
+from gemmsmith.kernels.gpu.operands import CACHE_LINE, Copy, Operand
+from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.problem import Product
+from gemmsmith.sizes import ceil_div, round_up
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """In cycles, or as factors. They were fitted to thousands of timings on an H100."""
+
+    launch: float = 2900
+    multicast: float = 970
+    split: float = 2500
+    split_result: float = 0.13  # for each result of each group that is gathered
+
+    wgmma: float = 0.77  # over the time at the device's peak
+    mma: float = 1.5
+    memory: float = 0.94  # over the time at the device's bandwidth
+    write: float = 1.12  # over a read
+    unaligned_write: float = 1.81
+
+    # A byte from L2. Rows that straddle its lines take more requests, as do short ones.
+    l2_byte: float = 0.015
+    on_half_lines: float = 1.18
+    on_sectors: float = 1.28
+    on_chunks: float = 2.23
+    skewed: float = 3.25
+    short_rows: float = 0.35
+    crowded_request: float = 6.24  # for a line that all groups ask for
+
+    # A byte from a tile to a warp's registers
+    fragment_byte: float = 0.0073
+    skewed_byte: float = 0.028
+    skewed_transposed_byte: float = 0.038
+
+    # The epilogue
+    result: float = 0.096
+    half_result: float = 0.19
+    unaligned_result: float = 0.042
+    tiled_result: float = 0.077
+    warp: float = 79
+
+    # What a lone group waits for
+    hopper_turn: float = 370
+    tiled_turn: float = 120
+    block: float = 260
+    lone_fragments: float = 2.56
+    lone_loads: float = 0.49
+    lone_epilogue: float = 7.58
+
+    copied_byte: float = 2  # over a read
+    turned_byte: float = 1.7
+    piece: float = 83
+    piece_result: float = 0.84
+
+
+_COSTS = _Costs()
+
+_MOST_RESIDENTS = 32
+
+
+def cycles(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], choice: Choice) -> float:
+    costs, pieces = _COSTS, max(ceil_div(problem.k, choice.piece_k), 1)
+    total = costs.launch + _Product(problem, gpu, operands, choice, pieces).cycles()
+    for operand, copy in zip(operands, choice.copies, strict=True):
+        if copy is not Copy.NONE:
+            total += costs.launch + gpu.launch_cycles + _copy_bytes(operand, copy) / gpu.bytes_per_cycle / gpu.units
+    if pieces > 1:
+        each = costs.piece + costs.piece_result * problem.count * problem.m * problem.n / gpu.units
+        total += costs.launch + gpu.launch_cycles + pieces * each
+    return total
+
+
+def _copy_bytes(operand: Operand, copy: Copy) -> float:
+    source = operand.source_of(copy)
+    if source.is_dense:
+        return _COSTS.copied_byte * operand.size
+    squares = round_up(source.rows, TURNED_ROWS) * round_up(source.columns, TURNED_ROWS)
+    return _COSTS.turned_byte * operand.size * squares / (source.rows * source.columns)
+
+
+class _Product:
+    """The product's own kernel, in its own orientation."""
+
+    def __init__(self, problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], choice: Choice, pieces: int):
+        config = choice.config
+        assert isinstance(config, Tiled | Hopper)
+        self.problem, self.gpu, self.config, self.pieces = problem, gpu, config, pieces
+        self.a, self.b = config.oriented(*choice.copied(operands))
+        m, n = config.oriented(problem.m, problem.n)
+        self.multicast, self.split = (config.multicast, config.split) if isinstance(config, Hopper) else (1, 1)
+        self.down, self.across = round_up(ceil_div(m, config.block_m), self.multicast), ceil_div(n, config.block_n)
+        self.rows, self.columns = m / self.down, n / self.across
+        self.depth = max(ceil_div(min(choice.piece_k, problem.k), self.split), 1)
+        self.turns = ceil_div(self.depth, config.block_k)
+        self.result_bytes = 4 if pieces > 1 else problem.out.dtype.itemsize
+        self.writes_aligned = problem.n * self.result_bytes % CHUNK == 0
+
+    def cycles(self) -> float:
+        costs, config, gpu = _COSTS, self.config, self.gpu
+        area, steps = config.block_m * config.block_n, self.turns * config.block_k
+        loads = self._loads(self.a, self.rows) + self._loads(self.b, self.columns) / self.multicast
+        epilogue = area * self._result_cost()
+        if isinstance(config, Hopper):
+            warps, residents, slowness, turn = 4 * config.consumers, config.residents, costs.wgmma, costs.hopper_turn
+            fragments = steps * config.block_m * _fragment_cost(self.a)
+            own_loads = 0 if self.a.is_aligned else loads
+        else:
+            warps, residents, slowness, turn = config.threads // WARP, self._residents(), costs.mma, costs.tiled_turn
+            fragments = steps * config.block_m * config.warps_n * _fragment_cost(self.a)
+            fragments += steps * config.block_n * config.warps_m * _fragment_cost(self.b)
+            own_loads = loads
+
+        products = area * steps * slowness / gpu.multiplies_per_cycle
+        blocks = self.problem.count * self.down * self.across * self.pieces * self.split
+        share = ceil_div(blocks, gpu.units)
+        work = share * (hypot(products, loads, fragments) + epilogue + warps * costs.warp)
+        alone = costs.lone_fragments * fragments + costs.lone_loads * own_loads + costs.lone_epilogue * epilogue
+        waves = ceil_div(share, residents)
+        waits = waves * (costs.block + self.turns * turn + alone / warps)
+        crowding = max(self._crowding(self.a, self.rows, blocks), self._crowding(self.b, self.columns, blocks))
+        clusters = costs.multicast * (self.multicast > 1)
+        if self.split > 1:
+            clusters += waves * (costs.split + costs.split_result * self.split * area)
+        return hypot(work, waits, self._memory(), crowding) + clusters
+
+    def _loads(self, operand: Operand, lines: float) -> float:
+        """Of one block."""
+        costs, alignment = _COSTS, operand.alignment
+        by_alignment = {CACHE_LINE: 1, 64: costs.on_half_lines, 32: costs.on_sectors, CHUNK: costs.on_chunks}
+        row = min(min(self.config.block_k, self.depth) if operand.runs_along_k else lines, CACHE_LINE)
+        requests = by_alignment.get(alignment, costs.skewed) * (1 + costs.short_rows * (CACHE_LINE / row - 1))
+        return lines * self.depth * requests * costs.l2_byte
+
+    def _crowding(self, operand: Operand, lines: float, blocks: int) -> float:
+        """L2 serves the requests for one line in turn, and a small skewed operand has few lines."""
+        if operand.is_aligned:
+            return 0
+        requests = blocks * (lines * self.turns if operand.runs_along_k else self.depth)
+        return _COSTS.crowded_request * requests / max(operand.size / CACHE_LINE, 1)
+
+    def _result_cost(self) -> float:
+        costs = _COSTS
+        base = costs.half_result if self.result_bytes == 2 else costs.result
+        return (
+            base
+            + costs.unaligned_result * (not self.writes_aligned)
+            + costs.tiled_result * isinstance(self.config, Tiled)
+        )
+
+    def _memory(self) -> float:
+        costs, problem = _COSTS, self.problem
+        write = costs.write if self.writes_aligned or self.result_bytes >= 4 else costs.unaligned_write
+        written = problem.count * problem.m * problem.n * self.result_bytes * self.pieces
+        return costs.memory * (self.a.size + self.b.size + write * written) / self.gpu.bytes_per_cycle / self.gpu.units
+
+    def _residents(self) -> int:
+        config, is_aligned = self.config, self.a.is_aligned and self.b.is_aligned
+        local_bytes = config.stages * (config.block_m + config.block_n) * (config.block_k + CHUNK * (not is_aligned))
+        registers = config.block_m * config.block_n + config.threads * (48 if is_aligned else 80)
+        return max(min(self.gpu.local_bytes // (local_bytes + 1024), UNIT_REGISTERS // registers, _MOST_RESIDENTS), 1)
+
+
+def _fragment_cost(operand: Operand) -> float:
+    if operand.is_aligned:
+        return _COSTS.fragment_byte
+    return _COSTS.skewed_byte if operand.runs_along_k else _COSTS.skewed_transposed_byte

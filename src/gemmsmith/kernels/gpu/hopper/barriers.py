@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from gemmsmith.kernels.gpu.code import Code, operands
+from gemmsmith.kernels.gpu.fragments import WARP
 from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
 
 # Numbered barriers. 0 is the whole group's.
@@ -66,11 +67,13 @@ def ring_bytes(config: Hopper) -> int:
 class Ring:
     """The stages, each with a barrier that says it is full and one that says it is empty.
 
-    Each role has its own `stage` and `phase`, which go on from one block to the next.
+    Each role has its own `stage` and `phase`, which go on from one block to the next. `has_loaders` says that the
+    producer's own threads write tiles too, and not only the copy engine.
     """
 
-    def __init__(self, code: Code, config: Hopper, stage_bytes: int, offset: int):
+    def __init__(self, code: Code, config: Hopper, stage_bytes: int, offset: int, has_loaders: bool):
         self.code, self.config, self._stage_bytes, self._offset = code, config, stage_bytes, offset
+        self._has_loaders = has_loaders
         code.functions["await_phase"] = _AWAIT_PHASE
         code("uint stage = 0, phase = 0;")
 
@@ -85,10 +88,10 @@ class Ring:
     def _empty(self, stage: str = "stage") -> str:
         return self.full(f"({self.config.stages} + {stage})")
 
-    def set_up(self, fillers: int) -> None:
-        """`fillers` threads arrive at a full barrier, and one for each warp that reads the stage at an empty one."""
+    def set_up(self) -> None:
         code, config = self.code, self.config
-        readers = 4 * config.consumers * config.multicast
+        fillers = 1 + WARPGROUP * self._has_loaders
+        readers = WARPGROUP // WARP * config.consumers * (config.multicast + (WARP - 1) * self._has_loaders)
         with code.block(f"if (THREAD < {config.stages})"):
             for barrier, count in (self.full("THREAD"), fillers), (self._empty("THREAD"), readers):
                 code.ptx(f"mbarrier.init.shared::cta.b64 [%0], {count};", (), operands("r", barrier), True)
@@ -115,13 +118,20 @@ class Ring:
 
     def expect_own_copies(self) -> None:
         """The stage is not full until what this thread has begun with `cp.async` has arrived."""
-        text = "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
-        self.code.ptx(text, (), operands("r", self.full()), touches_memory=True)
+        self.code.ptx("cp.async.mbarrier.arrive.shared::cta.b64 [%0];", (), operands("r", self.full()), True)
+        _arrive(self.code, "cta", self.full())
 
     def release(self, stage: str) -> None:
         """This warp has read a stage. Each group whose producer writes to that stage is told."""
         code, barrier, groups = self.code, self._empty(stage), self.config.multicast
         meet_warp(code)
-        with code.block(f"if (lane < {groups})"):
-            space, barrier = ("cluster", in_peer(code, barrier, "lane")) if groups > 1 else ("cta", barrier)
-            code.ptx(f"mbarrier.arrive.shared::{space}.b64 _, [%0];", (), operands("r", barrier), touches_memory=True)
+        # One thread can speak for its warp, but a race checker that sees the loaders' writes does not know that.
+        with code.block("" if self._has_loaders else "if (lane == 0)"):
+            _arrive(code, "cta", barrier)
+        if groups > 1:
+            with code.block("if (lane == 0)"):
+                _arrive(code, "cluster", in_peer(code, barrier, "cluster_rank ^ 1"))
+
+
+def _arrive(code: Code, space: str, barrier: str) -> None:
+    code.ptx(f"mbarrier.arrive.shared::{space}.b64 _, [%0];", (), operands("r", barrier), touches_memory=True)

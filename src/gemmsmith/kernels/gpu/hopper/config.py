@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from gemmsmith.kernels.gpu.hardware import UNIT_REGISTERS
+
 Each = TypeVar("Each")
 
 WARPGROUP = 128
 SLAB = 64  # the rows of one `wgmma`
 
 _MOST_ACCUMULATORS = 128
-_REGISTER_FILE = 1 << 16
 _MOST_REGISTERS = 240
 _CONSUMER_REGISTERS = 48  # besides accumulators and fragments
 _WGMMA_REGISTERS = 32  # besides its accumulators; the assembler wants all that one instruction needs at launch
@@ -96,7 +97,7 @@ class Hopper:
     @property
     def registers(self) -> Registers | None:
         """If there are enough."""
-        at_launch = min(_REGISTER_FILE // (self.residents * self.threads), _MOST_REGISTERS) & -8
+        at_launch = min(UNIT_REGISTERS // (self.residents * self.threads), _MOST_REGISTERS) & -8
         spare = min(at_launch + (at_launch - _PRODUCER_REGISTERS) // self.consumers & -8, _MOST_REGISTERS)
         needed = self.accumulators + self.slabs * self.block_k // 8 + _CONSUMER_REGISTERS
         if needed > spare or self.block_n // 2 + _WGMMA_REGISTERS > at_launch:

@@ -73,10 +73,10 @@ def hopper_kernel(design: Design) -> Source:
             "mov.u32 %0, %%cluster_ctarank; mov.u32 %1, %%clusterid.x;",
             operands("=r", "cluster_rank", "cluster_number"),
         )
-    ring = Ring(code, config, design.stage_bytes, design.stages_bytes)
+    ring = Ring(code, config, design.stage_bytes, design.stages_bytes, has_loaders=not design.maps_a)
     producer = Producer(frame, ring, *design.tiles)
     producer.prefetch_maps()
-    ring.set_up(producer.fillers)
+    ring.set_up()
     registers = config.registers
     assert registers is not None
     trades = registers.at_launch < registers.consumer

@@ -7,7 +7,7 @@ from gemmsmith.kernels.gpu.fragments import WARP
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.hopper.barriers import Ring
 from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
-from gemmsmith.kernels.gpu.loaders import AsyncLoader
+from gemmsmith.kernels.gpu.loaders import SkewedLoader
 from gemmsmith.kernels.gpu.product import B
 from gemmsmith.kernels.gpu.tiles import SkewedTile, Tile
 
@@ -23,7 +23,6 @@ class Producer:
         self.is_skewed = isinstance(a, SkewedTile)
         self.mapped = [b] if self.is_skewed else [a, b]
         self.threads = WARPGROUP if self.is_skewed else 1
-        self.fillers = 1 + WARPGROUP * self.is_skewed
 
     def prefetch_maps(self) -> None:
         with self.code.block(f"if (THREAD == {WARP})"):
@@ -32,7 +31,7 @@ class Producer:
 
     def fill_block(self) -> None:
         code, ring, depth = self.code, self.ring, self.ring.config.block_k
-        loader = AsyncLoader(self.frame, self.a, False, WARPGROUP) if self.is_skewed else None
+        loader = SkewedLoader(self.frame, self.a, WARPGROUP) if isinstance(self.a, SkewedTile) else None
         with code.loop("k", 0, "max(depth, 1)", depth) as k:
             ring.await_empty()
             with code.block("if (THREAD == 0)"):
@@ -42,6 +41,7 @@ class Producer:
             if loader:
                 for chunk in loader.chunks:
                     loader.begin(chunk, k, ring.tiles, "true", is_whole=False)
+                loader.end(k, ring.tiles)
                 ring.expect_own_copies()
                 loader.advance(depth)
             ring.advance()
