@@ -81,7 +81,10 @@ def _half_bmm(a: Tensor, b: Tensor) -> Tensor:
 
 def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
     padded = torch.nn.functional.pad(matrix, (0, columns, 0, rows)) if rows or columns else matrix
-    return padded.contiguous()
+    if matrix.is_contiguous():
+        return padded
+    # `torch.compile` would drop a mere `contiguous`, and hand cuBLAS a layout that it runs slowly or refuses.
+    return padded.contiguous().as_strided(padded.shape, (padded.shape[1], 1))
 
 
 def _prepare(device: str, compile_mode: str | None, workload: Workload) -> Contender:

@@ -6,8 +6,7 @@ along it, so that those running together share their operands in L2.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from math import prod
 
 from gemmsmith.kernels.gpu.frame import Frame
@@ -52,18 +51,6 @@ def enter_block(frame: Frame, number: str = "GROUP", block_m: object = None, blo
     """Locate the block, after which its arrays may be touched."""
     locate_block(frame, number, block_m, block_n, strips_of="row")
     frame.code("AWAIT_INPUTS;")
-
-
-@contextmanager
-def several_blocks(frame: Frame, block_m: int, block_n: int) -> Iterator[None]:
-    """Repeats for `matrices_per_group` matrices. The grid's last batch axis counts such runs, of all `matrices`."""
-    code, index, count = frame.code, f"index{frame.signature.batch_rank - 1}", frame["matrices_per_group"]
-    enter_block(frame, block_m=block_m, block_n=block_n)
-    code(f"int first_matrix = {index} * (int){count};")
-    with code.loop("matrix", "first_matrix", f"(int)min(first_matrix + {count}, {frame['matrices']})") as matrix:
-        code(f"uint {index} = {matrix};")
-        frame.declare_arrays()
-        yield
 
 
 def locate_block(frame: Frame, number: str, block_m: object, block_n: object, strips_of: str) -> None:

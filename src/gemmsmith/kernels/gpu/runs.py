@@ -21,9 +21,6 @@ from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel, tiled_key
 from gemmsmith.problem import Access, Product, Sweep
 from gemmsmith.sizes import ceil_div, power_of_two
 
-_GROUPS_A_UNIT = 32
-_MOST_MATRICES = 16
-
 
 @dataclass(frozen=True)
 class TensorMap:
@@ -135,15 +132,9 @@ def product_run(
     arrays: tuple[int, ...],
 ) -> Run:
     m, n, target, numbers = problem.m, problem.n, gpu.target, product_numbers(problem, piece_k)
-    batch = problem.batch
     if isinstance(config, Tiled):
         source = tiled_kernel(tiled_key(problem, target, config), config, aligned)
         numbers |= {"block_m": config.block_m, "block_n": config.block_n}
-        if config.takes_several:
-            blocks = problem.count * numbers["pieces"] * ceil_div(m, config.block_m) * ceil_div(n, config.block_n)
-            several = min(max(blocks // (_GROUPS_A_UNIT * gpu.units), 1), _MOST_MATRICES)
-            numbers |= {"matrices": batch[-1], "matrices_per_group": several}
-            batch = (*batch[:-1], ceil_div(batch[-1], several))
     else:
         threads = min(gpu.group_size, 2 * WARP)
         down, across = power_of_two(ceil_div(m, config.m0)), power_of_two(ceil_div(n, config.n0))
@@ -152,4 +143,4 @@ def product_run(
         source = blocked_kernel(product_key(problem, target), config, threads)
         numbers |= {"block_m": down * config.m0, "block_n": across * config.n0}
         numbers |= {"threads_across": across, "blocks_per_group": threads // (down * across)}
-    return _run(source, batch, problem.accesses, arrays, numbers)
+    return _run(source, problem.batch, problem.accesses, arrays, numbers)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gemmsmith.kernels.gpu.fragments import FRAGMENT, LANES, WARP
 from gemmsmith.kernels.gpu.frame import Frame, Source
-from gemmsmith.kernels.gpu.grid import enter_block, several_blocks
+from gemmsmith.kernels.gpu.grid import enter_block
 from gemmsmith.kernels.gpu.loaders import AsyncLoader, Loader, SkewedLoader
 from gemmsmith.kernels.gpu.pipeline import Pipeline
 from gemmsmith.kernels.gpu.product import A, B, ProductKey, begin_piece, product_key
@@ -51,11 +51,6 @@ class Tiled:
     def threads(self) -> int:
         return WARP * self.warps_m * self.warps_n
 
-    @property
-    def takes_several(self) -> bool:
-        """Whether a group goes on to the same block of further matrices, since finding its place is half its work."""
-        return self.threads == WARP
-
     def oriented(self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
         return of_a, of_b
 
@@ -81,22 +76,13 @@ def local_bytes(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> i
 @cache
 def tiled_kernel(key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> Source:
     """`aligned` says of each operand whether its dense axis can be read in whole, aligned chunks."""
-    if not (key.signature.target.mma and any(slot.dense for slot in key.signature.slots[1:3])):
+    mma, dense = key.signature.target.mma, [slot.dense for slot in key.signature.slots[1:3]]
+    if not (mma and any(dense)):
         config = replace(config, stages=2)  # loads through registers run only one tile ahead
     frame = Frame(key.signature, config.threads)
+    code = frame.code
     frame.declare_memory(local_bytes(key, config, aligned))
-    if config.takes_several:
-        with several_blocks(frame, config.block_m, config.block_n):
-            _compute_block(frame, key, config, aligned)
-            frame.code("BARRIER;")
-    else:
-        enter_block(frame, block_m=config.block_m, block_n=config.block_n)
-        _compute_block(frame, key, config, aligned)
-    return frame.source()
-
-
-def _compute_block(frame: Frame, key: ProductKey, config: Tiled, aligned: tuple[bool, bool]) -> None:
-    code, mma, dense = frame.code, key.signature.target.mma, [slot.dense for slot in key.signature.slots[1:3]]
+    enter_block(frame, block_m=config.block_m, block_n=config.block_n)
     begin_piece(frame)
     code(LANES)
     code(f"int warp = (uint)THREAD / {WARP};")
@@ -118,6 +104,7 @@ def _compute_block(frame: Frame, key: ProductKey, config: Tiled, aligned: tuple[
     output = TileOutput(frame, key, step, config.warps_m * config.warps_n)
     Pipeline(frame, loaders, config.stages).run(step)
     output.store()
+    return frame.source()
 
 
 def tiled_key(problem: Product, target: Target, config: Tiled) -> ProductKey:

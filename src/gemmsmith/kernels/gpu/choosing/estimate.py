@@ -26,47 +26,47 @@ class _Costs:
     """In cycles, or as factors. They were fitted to thousands of timings on an H100."""
 
     launch: float = 2900
-    multicast: float = 970
+    multicast: float = 960
     split: float = 2500
     split_result: float = 0.13  # for each result of each group that is gathered
 
     wgmma: float = 0.77  # over the time at the device's peak
-    mma: float = 1.5
-    memory: float = 0.94  # over the time at the device's bandwidth
-    write: float = 1.12  # over a read
-    unaligned_write: float = 1.81
+    mma: float = 1.46
+    memory: float = 0.95  # over the time at the device's bandwidth
+    write: float = 1.11  # over a read
+    unaligned_write: float = 1.68
 
     # A byte from L2. Rows that straddle its lines take more requests, as do short ones.
     l2_byte: float = 0.015
     on_half_lines: float = 1.18
-    on_sectors: float = 1.28
-    on_chunks: float = 2.23
-    skewed: float = 3.25
+    on_sectors: float = 1.27
+    on_chunks: float = 2.22
+    skewed: float = 3.24
     short_rows: float = 0.35
-    crowded_request: float = 6.24  # for a line that all groups ask for
+    crowded_request: float = 6.64  # for a line that all groups ask for
 
     # A byte from a tile to a warp's registers
-    fragment_byte: float = 0.0073
+    fragment_byte: float = 0.0062
     skewed_byte: float = 0.028
     skewed_transposed_byte: float = 0.038
 
     # The epilogue
-    result: float = 0.096
-    half_result: float = 0.19
-    unaligned_result: float = 0.042
-    tiled_result: float = 0.077
+    result: float = 0.1
+    half_result: float = 0.2
+    unaligned_result: float = 0.047
+    tiled_result: float = 0.069
     warp: float = 79
 
     # What a lone group waits for
-    hopper_turn: float = 370
-    tiled_turn: float = 120
+    hopper_turn: float = 380
+    tiled_turn: float = 160
     block: float = 260
-    lone_fragments: float = 2.56
-    lone_loads: float = 0.49
-    lone_epilogue: float = 7.58
+    lone_fragments: float = 2.63
+    lone_loads: float = 0.43
+    lone_epilogue: float = 6.59
 
-    copied_byte: float = 2  # over a read
-    turned_byte: float = 1.7
+    copied_byte: float = 2.02  # over a read
+    turned_byte: float = 1.71
     piece: float = 83
     piece_result: float = 0.84
 
