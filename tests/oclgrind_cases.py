@@ -47,7 +47,7 @@ def tiles(device):
 
 def helpers(device):
     """Packing, aligning, and the sum over pieces of K."""
-    choosing.cycles = lambda problem, gpu, operands, choice: (choice.copies.count(Copy.NONE), choice.piece_k)
+    choosing.cycles = lambda problem, gpu, operands, choice: 1e6 * choice.copies.count(Copy.NONE) + 1e3 * choice.piece_k
     candidates._LEAST_PART, candidates._LEAST_READS = 256, 0
     device.gpu = replace(device.gpu, units=8)
     for layout in "NT", "TN":

@@ -101,6 +101,17 @@ def with_aligned_rows(x, device):
     return gs.Quantized(gs.to_device(padded, device)[..., :width], x.scale, x.zero_point)
 
 
+def overwrite(array, values):
+    """Change a dense array in place, to the values of another of its kind."""
+    if hasattr(array, "__setitem__"):
+        array[:] = values
+    else:  # our own CUDA arrays, which only a kernel writes
+        from gemmsmith.cuda_runtime.driver import checked, cu, on_gpu
+
+        with on_gpu(array.index):
+            checked(cu.cuMemcpyDtoD(array.address, values.address, array.nbytes))
+
+
 def on_host(value):
     """Copies what lives on a device; host values reach the reference untouched by the package."""
     data = value.data if isinstance(value, gs.Quantized) else value

@@ -90,6 +90,7 @@ def test_a_producer_on_a_busy_stream(cuda_device, name):
         library.keep_busy()
         left[...] = source
         assert_same_bits(gs.matmul(Producer(left), Producer(right)), reference.matmul(a, b))
+        assert_same_bits(gs.matmul(left, Producer(right)), reference.matmul(a, b))
         gs.matmul(Producer(left), Producer(right), out=Producer(out))
         assert_same_bits(out, reference.matmul(a, b))
 

@@ -121,3 +121,17 @@ def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():
 def test_a_gpu_that_is_too_old_for_the_compiler_is_named():
     with pytest.raises(gs.DeviceError, match="sm_30"):
         compiler.options_for((3, 0))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 1, 1), (64, 1), (64,)], ids=str)
+def test_a_bias_of_any_shape_is_looked_at_before_it_is_added_in_int32(shape):
+    problem = product_of(64, 64, 64, "NT", batch=(2,))
+    varying = {
+        "a_zero_point": (0, 1, 0),
+        "b_zero_point": (0, 0, 1),
+        "bias": tuple(int(x > 1) for x in (1, 1, *shape)[-3:]),
+    }
+    inputs = [replace(x, strides=varying[x.name], by_value=False) if x.name in varying else x for x in problem.inputs]
+    (run,) = scheduled(replace(problem, inputs=tuple(inputs)), HOPPER, SMALL)
+    assert "bias_room" in run.source.text
+    compiled([run], HOPPER)

@@ -237,6 +237,34 @@ def test_tensors_and_autograd(cuda_device):
         gs.matmul(a.data.to_sparse(), b.data)
 
 
+def test_a_tensor_that_has_lost_its_memory(cuda_device):
+    a, b = on_device(library_named("torch").device, *operands(19, 32, 21))
+    for _ in range(2):
+        gs.matmul(a, b)
+    b.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="memory"):
+        gs.matmul(a, b)
+
+
+def test_a_capture_of_the_other_operands_stream_is_refused(cuda_device):
+    library = library_named("torch")
+    a, b = operands(19, 32, 21)
+    ours, theirs = gs.to_device(a, cuda_device), gs.to_device(b, library.device)
+    left = gs.to_device(a, library.device)
+
+    def call():
+        if library.module.cuda.is_current_stream_capturing():
+            with pytest.raises(gs.DeviceError, match="captured"):
+                gs.matmul(ours, theirs)
+        else:
+            gs.matmul(ours, theirs)
+        return gs.matmul(left, theirs)
+
+    replay, result = library.captured(call)
+    replay()
+    assert_same_bits(result, reference.matmul(a, b))
+
+
 def test_a_scale_outlives_changes_to_the_callers_tensor(cuda_device):
     torch = (library := library_named("torch")).module
     a, b = on_device(library.device, *operands(19, 32, 21))

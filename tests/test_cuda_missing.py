@@ -34,3 +34,13 @@ def message_without(what):
 def test_the_error_says_what_is_missing_and_other_devices_work(what, mend):
     require("cuda.bindings")
     assert all(mend in message for message in in_fresh_process(message_without, what))
+
+
+def test_a_driver_that_is_older_than_the_compiler():
+    require("cuda.bindings")
+    from gemmsmith.cuda import compiler
+
+    major = compiler.version()[0]
+    compiler.require_driver_for_compiler((major, 0))
+    with pytest.raises(gs.DeviceError, match=rf"cuda-bindings\[all\]<{major}"):
+        compiler.require_driver_for_compiler((major - 1, 8))

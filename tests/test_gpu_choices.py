@@ -83,7 +83,8 @@ def test_a_deep_k_with_a_small_result_fills_the_device(name):
     ("fields", "complaint"),
     [
         ({"block_n": 48}, "block_n is 48"),
-        ({"block_m": 64}, "64 rows"),
+        ({"block_m": 64}, "64 or 128 rows"),
+        ({"block_m": 256, "block_n": 64, "consumers": 1}, "64 or 128 rows"),
         ({"block_m": 256}, "16384 results"),
         ({"multicast": 2, "split": 2}, "two ways"),
         ({"residents": 2}, "registers"),
@@ -97,5 +98,5 @@ def test_hopper_configs_that_cannot_exist(fields, complaint):
 def test_hopper_configs_that_cannot_run():
     with pytest.raises(ValueError, match="local memory"):
         choose(product_of(64, 64, 64), HOPPER, Hopper(stages=5), ALIGNED)
-    with pytest.raises(ValueError, match="copy engine"):
+    with pytest.raises(ValueError, match="K of 1 or more"):
         choose(product_of(64, 0, 64), HOPPER, Hopper(), ALIGNED)

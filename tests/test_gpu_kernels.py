@@ -103,7 +103,7 @@ def test_tiles_split_a_deep_k(gpu_device, k, out_dtype):
 
 @pytest.mark.parametrize("layout", ["NT", "TN"])
 def test_unaligned_operands_are_copied_when_that_pays(gpu_device, layout, monkeypatch):
-    monkeypatch.setattr(choosing, "cycles", lambda problem, gpu, operands, choice: choice.copies.count(Copy.NONE))
+    monkeypatch.setattr(choosing, "cycles", lambda problem, gpu, operands, choice: 1e6 * choice.copies.count(Copy.NONE))
     a, b = quantized_operands(261, 75, 259, layout=layout, batch=(2,))
     check(a, gs.Quantized(b.data[0], b.scale, b.zero_point), gpu_device, out_dtype="int32", config=SMALL)
 

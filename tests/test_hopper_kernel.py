@@ -74,12 +74,13 @@ def test_extreme_bytes(hopper, dtypes, swapped):
 
 @either_way
 @pytest.mark.parametrize("shape", [(70, 1), (48,), ()])
+@pytest.mark.parametrize("per", [("tensor", "tensor"), ("row", "column")], ids="-".join)
 @pytest.mark.parametrize("extreme", [-(2**31), 2**31 - 1])
-def test_one_large_bias_on_the_device(hopper, swapped, shape, extreme):
+def test_one_large_bias_on_the_device(hopper, swapped, shape, per, extreme):
     bias = np.array(random_bias(shape))
     bias.flat[-1] = extreme
     config = replace(SMALL, swapped=swapped)
-    check(*quantized_operands(70, 64, 48, layout="NT"), hopper, bias=gs.to_device(bias, hopper), config=config)
+    check(*quantized_operands(70, 64, 48, layout="NT", per=per), hopper, bias=gs.to_device(bias, hopper), config=config)
 
 
 @either_way

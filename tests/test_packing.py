@@ -8,6 +8,7 @@ from support import (
     every_pairing,
     on_device,
     operands,
+    overwrite,
     quantized,
     quantized_operands,
     random_bias,
@@ -67,7 +68,7 @@ def test_a_packed_operand_is_a_snapshot(device):
     expected = reference.matmul(a, b)
     a, b = on_device(device, a, b)
     packed = gs.pack_rhs(b)
-    b.data.fill(0)
+    overwrite(b.data, gs.to_device(np.zeros(b.shape, np.int8), device))
     plan = gs.Plan(a, packed)
     for _ in range(2):
         assert_same_bits(plan(a, packed), expected)

@@ -11,6 +11,7 @@ from support import (
     on_device,
     on_host,
     operands,
+    overwrite,
     quantized_operands,
     random_bias,
     requantize_for,
@@ -38,7 +39,7 @@ def test_operands_changed_in_place(device, m, resident):
     plan = gs.Plan(a, b, bias=bias, device=device, **STAGES)
     check_call(plan, a, b, bias, **STAGES)
     for old, new in ((a.data, new_a.data), (b.data, new_b.data), (bias, new_bias)):
-        old[:] = new
+        overwrite(old, new)
         check_call(plan, a, b, bias, **STAGES)
 
 

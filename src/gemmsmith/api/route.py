@@ -47,7 +47,7 @@ class Route:
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)
         self.delivers_as_is = site.kind.takes_natives and site.kind.on_host == (self.device.place is None)
-        self.may_have_shortcut = isinstance(a.layout.kind, CudaLibrary)
+        self.may_have_shortcut = isinstance(a.layout.kind, CudaLibrary) and b.layout.kind is a.layout.kind
         self._launches: dict[tuple[bool, bool, bool, int], Launch] = {}
         self.device.check(self._problem(False, False, self.writes_out), config)
 

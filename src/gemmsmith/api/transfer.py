@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gemmsmith.api.quantized import Quantized, affine_parameters, assemble
-from gemmsmith.api.sites import find_device, read, to_host
+from gemmsmith.api.sites import device_at, find_device, read, to_host
 from gemmsmith.arrays import Array
 from gemmsmith.dtypes import FLOAT32
 from gemmsmith.layout import laid_out
@@ -21,7 +21,9 @@ def to_numpy(x: Array | Quantized) -> Array | Quantized:
 
 def to_device(x: Array | Quantized, device: object) -> Array | Quantized:
     """`x` on a device, transposed in memory if it was. What is there already is not copied."""
-    target = find_device(device)
+    place = read(x.data if isinstance(x, Quantized) else x, "x")[1].place
+    is_on_cuda = isinstance(device, str) and device == "cuda" and isinstance(place, int)
+    target = device_at(place) if is_on_cuda else find_device(device)
 
     def move(array: Array) -> Array:
         if read(array, "x")[1].place == target.place:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -99,5 +100,7 @@ class _CudaProducer(_Producer):
 
 
 def producer_kind(array: Array, from_dlpack: Callable[[Native], Array] | None) -> Kind:
-    is_on_cuda = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
-    return (_CudaProducer if is_on_cuda else _HostProducer)(from_dlpack)
+    with suppress(AttributeError, BufferError):  # reading it then says what is wrong
+        if array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES:
+            return _CudaProducer(from_dlpack)
+    return _HostProducer(from_dlpack)

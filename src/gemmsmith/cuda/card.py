@@ -9,7 +9,7 @@ from typing import Any
 from gemmsmith import cache
 from gemmsmith.backend import Peaks
 from gemmsmith.cuda import compiler
-from gemmsmith.cuda_runtime.driver import attribute, checked, cu, on_gpu
+from gemmsmith.cuda_runtime.driver import attribute, checked, cu, driver_version, on_gpu
 from gemmsmith.kernels.gpu.frame import KERNEL_NAME, Source
 from gemmsmith.kernels.gpu.hardware import TENSOR_CORE_RATES, Gpu, multiplies_per_cycle
 from gemmsmith.kernels.gpu.target import CUDA, HOPPER_CAPABILITY, nvidia_target
@@ -44,6 +44,7 @@ class Card:
         return self.capability >= HOPPER_CAPABILITY
 
     def function(self, source: Source) -> Any:
+        compiler.require_driver_for_compiler(driver_version())
         options = compiler.options_for(self.capability)
 
         def load(binary: bytes) -> Any:
@@ -56,4 +57,6 @@ class Card:
         def build() -> bytes:
             return compiler.compile_source(source.text, options)[0]
 
-        return cache.kernel(source.text, " ".join(options), compiler.version(), build, load, owner=self)
+        return cache.kernel(
+            source.text, " ".join(options), "NVRTC {}.{}".format(*compiler.version()), build, load, owner=self
+        )

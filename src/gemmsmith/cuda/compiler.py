@@ -19,16 +19,25 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def version() -> str:
+def version() -> tuple[int, int]:
     try:
-        return "NVRTC {}.{}".format(*_checked(nvrtc.nvrtcVersion()))
+        major, minor = _checked(nvrtc.nvrtcVersion())
     except RuntimeError as error:
         raise DeviceError(f"NVRTC was not found ({str(error).strip()}); install gemmsmith's `cuda` extra") from None
+    return major, minor
+
+
+def require_driver_for_compiler(driver: tuple[int, int]) -> None:
+    if driver[0] < (major := version()[0]):
+        raise DeviceError(
+            f"NVIDIA's driver is for CUDA {driver[0]}, and cannot load what NVRTC {major} compiles; "
+            f"update it, or pip install 'cuda-bindings[all]<{driver[0] + 1}'"
+        )
 
 
 def options_for(capability: tuple[int, int]) -> tuple[str, ...]:
     """A GPU that is newer than the compiler gets PTX, which its driver finishes."""
-    number, compiler = 10 * capability[0] + capability[1], version()
+    number, compiler = 10 * capability[0] + capability[1], f"NVRTC {version()[0]}"
     known = [each for each in _checked(nvrtc.nvrtcGetSupportedArchs()) if each <= number]
     if not known:
         raise DeviceError(f"{compiler} does not compile for sm_{number}; pip install 'cuda-bindings[all]<13'")

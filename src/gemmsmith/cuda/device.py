@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ _PER_THREAD_STREAM = 2
 _span = lru_cache(maxsize=4096)(span)
 
 
-_number_getters: dict[type, Callable[[Native], int]] = {np.ndarray: bits_of}
+_number_getters: dict[type, Callable[[Native], int]] = {np.ndarray: bits_of, captured.Captured: attrgetter("address")}
 
 
 def _as_number(array: Native) -> int:
@@ -76,6 +77,7 @@ class CudaDevice(GpuDevice):
         return device_of(self._index, *libraries) if libraries else self
 
     def release_memory(self) -> None:
+        self._refuse_capture("release memory")
         captured.drop_unused()
         pool_of(self._index).trim()
 
@@ -101,19 +103,25 @@ class CudaDevice(GpuDevice):
 
     def upload(self, host: np.ndarray) -> Native:
         self._refuse_capture("copy an array from the host")
-        array = self._begin_upload(host, host.ravel("K"))
-        with on_gpu(self._index):  # the driver reads pinned memory only when the stream gets there
+        array = self._begin_upload(host)
+        with on_gpu(self._index):  # the caller may change the host's array next
             checked(cu.cuStreamSynchronize(self._stream()))
         return array
 
-    def _begin_upload(self, host: np.ndarray, content: np.ndarray) -> Native:
-        array = self.empty(host.shape, host.dtype) if host.flags.c_contiguous else None
-        if array is None:
+    def _begin_upload(self, host: np.ndarray) -> Native:
+        if host.flags.c_contiguous:
+            array = self.empty(host.shape, host.dtype)
+        else:
             array = self._library.transposed(self.empty(host.mT.shape, host.dtype))
         if host.size:
             with on_gpu(self._index):
-                address = self._library.address(array)
-                checked(cu.cuMemcpyHtoDAsync(address, content.ctypes.data, content.nbytes, self._stream()))
+                checked(cu.cuMemcpyHtoDAsync(_as_number(array), host.ctypes.data, host.nbytes, self._stream()))
+        return array
+
+    def _upload_without_waiting(self, host: np.ndarray) -> Native:
+        snapshot = host.copy("K")
+        array = self._begin_upload(snapshot)
+        pool_of(self._index).hold(snapshot, self._stream())
         return array
 
     def constants(self, arrays: tuple[Native, ...], kept: dict[object, tuple[Native, ...]]) -> tuple[Native, ...]:
@@ -123,8 +131,7 @@ class CudaDevice(GpuDevice):
             return self._with_uploads(arrays, lambda host: captured.upload_for_graph(host, self._index, stream))
         key = self, stream, stream == _PER_THREAD_STREAM and threading.get_ident()
         if key not in kept:
-            # The driver has read a copy in ordinary memory by the time it returns, so nothing waits.
-            kept[key] = self._with_uploads(arrays, lambda host: self._begin_upload(host, host.flatten("K")))
+            kept[key] = self._with_uploads(arrays, self._upload_without_waiting)
         return kept[key]
 
     def download(self, array: Native) -> np.ndarray:
@@ -137,11 +144,13 @@ class CudaDevice(GpuDevice):
         with on_gpu(self._index), self._among_guests(stream):
             checked(cu.cuMemcpyDtoHAsync(memory.ctypes.data, address + low, memory.size, stream))
             checked(cu.cuStreamSynchronize(stream))
-        return np.ndarray(shape, dtype, memory, -low, strides)
+        pool_of(self._index).tidy()
+        view = np.ndarray(shape, dtype, memory, -low, strides)
+        return view.copy("K") if 2 * view.nbytes < memory.size else view
 
     def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
         low, high = _extent(out)
-        extents = [_extent(array) for array in arrays if type(array) is not np.ndarray]
+        extents = [_extent(array) for array in arrays if type(array) not in (np.ndarray, captured.Captured)]
         return any(start < high and low < end for start, end in extents)
 
     def check(self, problem: Product, config: object) -> None:
@@ -183,6 +192,8 @@ class CudaDevice(GpuDevice):
             yield
             return
         with on_gpu(self._index):
+            if any(map(is_capturing, others)):
+                raise DeviceError("another library's stream is being captured; pass a in that library's arrays")
             for other in others:
                 follow(stream, other)
             yield

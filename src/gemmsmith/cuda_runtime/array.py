@@ -39,6 +39,10 @@ class Array:
         return len(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
     def mT(self) -> Array:
         if self.ndim < 2:
             raise ValueError(f"an array of shape {self.shape} has no two axes to swap")

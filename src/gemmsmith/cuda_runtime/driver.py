@@ -52,6 +52,13 @@ def gpu_count() -> int:
     return int(checked(cu.cuDeviceGetCount()))
 
 
+@cache
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver runs."""
+    major, rest = divmod(checked(cu.cuDriverGetVersion()), 1000)
+    return major, rest // 10
+
+
 def attribute(index: int, name: str) -> int:
     return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), index)))
 

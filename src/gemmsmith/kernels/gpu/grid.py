@@ -17,14 +17,18 @@ _OTHER = {"row": "column", "column": "row"}
 _USUAL_STRIP = 8
 
 
+def require_countable(blocks: int) -> None:
+    if blocks >= 1 << 31:
+        raise ValueError(f"this has {blocks} blocks of work, and a launch takes fewer than 2**31; split the batch")
+
+
 def grid_numbers(batch: tuple[int, ...], numbers: Mapping[str, int], strips_of: str = "row") -> dict[str, int]:
     """`numbers`, which has m, n, block_m and block_n, with all else that `locate_block` reads."""
     known = {"pieces": 1, "blocks_per_group": 1, "strip": _USUAL_STRIP, **numbers}
     counts = {axis: ceil_div(known[size], known[f"block_{size}"]) for axis, size in _SIZE.items()}
     strip, in_matrix = min(known["strip"], counts[strips_of]), prod(counts.values())
     blocks = prod(batch) * known["pieces"] * in_matrix
-    if blocks >= 1 << 31:
-        raise ValueError(f"this has {blocks} blocks of work, and a launch takes 2**31; split the batch")
+    require_countable(blocks)
     return known | {
         "blocks": blocks,
         "in_matrix": in_matrix,

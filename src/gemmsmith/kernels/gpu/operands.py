@@ -85,6 +85,11 @@ class Operand:
         return prod(self.batch) * self.rows * self.columns
 
     @property
+    def copied_size(self) -> int:
+        """With its runs padded."""
+        return prod(self.batch) * self.rows * scratch_pitch(self.columns)
+
+    @property
     def in_product(self) -> Access:
         return self.access.transposed() if self.is_transposed else self.access
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
 
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.formats import stored
@@ -75,7 +74,7 @@ class Schedule:
             source, name = operand.source_of(copy), operand.access.name
             pitch = scratch_pitch(source.columns)
             original = self._arrays[name]
-            self._borrow(name, prod(source.batch) * source.rows * pitch, UINT8)
+            self._borrow(name, source.copied_size, UINT8)
             arrays = self._arrays[name], original
             self.runs.append(
                 align_run(source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays)

@@ -40,7 +40,10 @@ def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], f
     if forced is None:
         return Choice(Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16), piece_depth(problem))
     if not choices:
-        raise ValueError(f"config is {forced!r}, whose copy engine cannot read these operands; use Tiled")
+        raise ValueError(
+            f"config is {forced!r}, which needs a K of 1 or more, sizes below 2**31, and at most three batch axes "
+            "that cannot be merged; use Tiled"
+        )
     raise ValueError(
         f"config is {forced!r}, but a group on this device has {gpu.max_threads} threads and "
         f"{gpu.room(getattr(forced, 'residents', 1))} bytes of local memory; use smaller tiles"

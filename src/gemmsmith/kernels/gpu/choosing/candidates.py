@@ -91,10 +91,12 @@ def ways(
 ) -> Iterator[Choice]:
     """With each set of copies, and each way to cut K."""
     is_hopper = isinstance(config, Hopper)
+    # A forced tile may fit only with aligned rows.
+    reuse = (_LEAST_READS, _LEAST_READS) if is_forced else (problem.n, problem.m)
     read_by_wgmma = config.oriented(False, is_hopper)
     of_a, of_b = (
         [copy for copy in _copies(operand, reads, gpu, as_b) if operand.after(copy).is_dense or not is_hopper]
-        for operand, reads, as_b in zip(operands, (problem.n, problem.m), read_by_wgmma, strict=True)
+        for operand, reads, as_b in zip(operands, reuse, read_by_wgmma, strict=True)
     )
     for copies, (cut, pieces) in product(product(of_a, of_b), _cuts(problem, gpu, config, is_forced)):
         yield Choice(cut, piece_depth(problem, pieces), copies)

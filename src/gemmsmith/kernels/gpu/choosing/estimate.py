@@ -91,7 +91,7 @@ def cycles(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], choice
 def _copy_bytes(operand: Operand, copy: Copy) -> float:
     source = operand.source_of(copy)
     if source.is_dense:
-        return _COSTS.copied_byte * operand.size
+        return _COSTS.copied_byte * (source.size + source.copied_size) / 2
     squares = round_up(source.rows, TURNED_ROWS) * round_up(source.columns, TURNED_ROWS)
     return _COSTS.turned_byte * operand.size * squares / (source.rows * source.columns)
 

@@ -91,7 +91,8 @@ class Ring:
     def set_up(self) -> None:
         code, config = self.code, self.config
         fillers = 1 + WARPGROUP * self._has_loaders
-        readers = WARPGROUP // WARP * config.consumers * (config.multicast + (WARP - 1) * self._has_loaders)
+        own, remote = WARP if self._has_loaders else 1, config.multicast - 1  # arrivals for each warp: see `release`
+        readers = WARPGROUP // WARP * config.consumers * (own + remote)
         with code.block(f"if (THREAD < {config.stages})"):
             for barrier, count in (self.full("THREAD"), fillers), (self._empty("THREAD"), readers):
                 code.ptx(f"mbarrier.init.shared::cta.b64 [%0], {count};", (), operands("r", barrier), True)

@@ -62,8 +62,8 @@ class Hopper:
             value = getattr(self, name)
             if type(value) is not int or value not in choices:
                 raise ValueError(f"Hopper's {name} is {value!r}; use one of {', '.join(map(str, choices))}")
-        if not 0 < self.accumulators <= _MOST_ACCUMULATORS:
-            raise ValueError(f"{self} must give each consumer {SLAB} rows or more, and 16384 results or fewer")
+        if self.slabs not in (1, 2) or self.accumulators > _MOST_ACCUMULATORS:
+            raise ValueError(f"{self} must give each consumer {SLAB} or {2 * SLAB} rows, and 16384 results or fewer")
         if self.multicast > 1 and self.split > 1:
             raise ValueError(f"{self} uses its cluster in two ways; set multicast or split to 1")
         if self.registers is None:

@@ -84,6 +84,7 @@ class Output:
             type_ = f"{type_of(value.dtype)} *"
             self.tables[value] = code.let(type_, "table", f"({type_})(staged + {free})")
             free += config.block_n * value.dtype.itemsize
+        self._of_block = self._fetch(Varies.NEVER, "0")
         self._of_rows = {row: self._fetch(Varies.BY_ROW, self._row(*row)) for row in consumer.rows}
         columns = (f"(member + {first})" for first in range(0, config.block_n, WARPGROUP))
         self._of_columns = {column: self._fetch(Varies.BY_COLUMN, column) for column in columns}
@@ -145,7 +146,11 @@ class Output:
         return " || ".join(f"(uint){bias} + {room} > 2 * {room}" for bias in self._integer_biases())
 
     def _integer_biases(self) -> list[str]:
-        fetched = (pair for each in (*self._of_rows.values(), *self._of_columns.values()) for pair in each.items())
+        fetched = (
+            pair
+            for each in (self._of_block, *self._of_rows.values(), *self._of_columns.values())
+            for pair in each.items()
+        )
         return [loaded for value, loaded in fetched if value.name == "bias" and value.dtype == INT32]
 
     def _patches(self) -> Iterator[tuple[range, range]]:

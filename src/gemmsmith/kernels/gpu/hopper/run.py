@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
-from gemmsmith.kernels.gpu.grid import grid_numbers
+from gemmsmith.kernels.gpu.grid import grid_numbers, require_countable
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.kernel import Design, hopper_kernel
@@ -39,7 +39,7 @@ def design_of(problem: Product, gpu: Gpu, config: Hopper, operands: tuple[Operan
     problem = replace(problem, a=operands[0].in_product, b=operands[1].in_product)
     a, problem = (operands[1], problem.transposed()) if config.swapped else (operands[0], problem)
     runs_down = problem.out.row_stride == 1 and problem.out.column_stride != 1
-    # What differs only in the launch shares a kernel.
+    # A kernel knows only whether K is split, and reads into how many parts.
     config = replace(config, swapped=False, split=min(config.split, 2))
     return Design(product_key(problem, gpu.target), config, is_mappable(a), runs_down)
 
@@ -96,6 +96,7 @@ def hopper_run(
     clusters, strip = _order(blocks, ceil_div(problem.n, width), height, width, room, problem.a_offset)
     if config.split > 1:
         clusters = blocks
+        require_countable(blocks * config.split)
     numbers = grid_numbers(problem.batch, numbers | {"clusters": clusters, "strip": strip}, strips_of="column")
     source = hopper_kernel(design)
     tiles = zip(operands, design.tiles, strict=True)

@@ -8,7 +8,7 @@ from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.hopper.barriers import arrive_in_cluster, await_cluster, in_peer, meet_consumers
 from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
 
-_MOST_LINE_SUMS = 8
+_MOST_LINE_SUMS = 8  # four of rows and two of columns, in whole chunks
 
 
 def exchanged_bytes(config: Hopper) -> int:
@@ -45,6 +45,7 @@ def gather_parts(frame: Frame, config: Hopper, sums: list[str]) -> None:
         for quad, words in zip(quads, [_load(code, f"{remote} + {place}") for place in places], strict=True):
             for total, word in zip(quad, words, strict=False):
                 code(f"{total} += {word};")
+    # This lets the others end. It needs no fence, since the additions above have waited for their loads.
     arrive_in_cluster(code)
     code("depth = whole_depth;")
 
