@@ -1,6 +1,6 @@
 """Between storage formats and the types that stages compute in.
 
-The 16-bit floats are converted with integer operations, so that they need nothing from a device.
+The 16-bit floats can be converted with integer operations, so that they need nothing from a device.
 """
 
 import math
@@ -8,6 +8,7 @@ import math
 from gemmsmith.dtypes import FLOAT16, FLOAT32, INT32, INT64, UINT16, DType, is_bfloat16
 from gemmsmith.epilogue.values import Value, Varies, constant, maximum, minimum, named, select
 
+NARROWINGS = ("float16", "bfloat16")
 SIGN_BIT = -(1 << 31)
 _MAGNITUDE = (1 << 31) - 1
 _INFINITY_BITS = 0x7F800000
@@ -33,12 +34,15 @@ def loaded(name: str, dtype: DType, varies: Varies) -> Value:
 
 def stored(value: Value, dtype: DType) -> Value:
     """A result in `storage(dtype)`. Floats round to nearest even; integers must fit."""
-    if is_bfloat16(dtype):
-        bits = value.bitcast(INT32)
-        value = select(value.equals(value), _drop_bits(bits, 16), 0x7FC0)
-    elif dtype == FLOAT16:
-        value = _to_half(value)
-    return value.to(storage(dtype))
+    return value.to(dtype) if storage(dtype) == dtype else value.rounded_to(dtype.name)
+
+
+def spelled_out(value: Value) -> Value:
+    """One of NARROWINGS in simpler operations, for a device that has no instruction for it."""
+    (real,) = value.operands
+    if value.operation == "float16":
+        return _to_half(real).to(UINT16)
+    return select(real.equals(real), _drop_bits(real.bitcast(INT32), 16), 0x7FC0).to(UINT16)
 
 
 def _drop_bits(bits: Value, count: Value | int) -> Value:

@@ -14,6 +14,7 @@ Each operation has one meaning on every device:
     convert               integers extend by their own sign or wrap; to float rounds to nearest even;
                           float to integer truncates and is never out of range
     bitcast               between types of one size
+    float16, bfloat16     the UINT16 bits of a FLOAT32 rounded to nearest even; `formats.spelled_out` defines them
 
 Arithmetic is on INT32, INT64, FLOAT32 and FLOAT64. The narrower integers are only loaded, converted and
 stored, and the 16-bit floats travel as their UINT16 bits.
@@ -31,7 +32,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from gemmsmith.dtypes import BOOL, DType
+from gemmsmith.dtypes import BOOL, UINT16, DType
 
 
 class Varies(enum.Flag):
@@ -71,6 +72,9 @@ class Value:
     def bitcast(self, dtype: DType) -> Value:
         assert dtype.itemsize == self.dtype.itemsize
         return _derive("bitcast", dtype, self)
+
+    def rounded_to(self, format_name: str) -> Value:
+        return _derive(format_name, UINT16, self)
 
     def equals(self, other: Value | float) -> Value:
         return _binary("eq", self, other, BOOL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from functools import lru_cache
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -29,6 +30,7 @@ class Memory:
         self.queue = queue
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
         self._most_idle_bytes = queue.device.global_mem_size // 8
+        self._copying = threading.Lock()  # NVIDIA's driver can crash when threads copy at once
         self._template = lru_cache(maxsize=1024)(self._new_template)
         # Memory is reused as soon as it is dropped, which is safe only if commands run in order.
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
@@ -59,7 +61,7 @@ class Memory:
 
     def upload(self, host: np.ndarray) -> Native:
         allocator = self.allocate if host.nbytes <= _MOST_POOLED_UPLOAD else None
-        with driver_errors():
+        with self._copying, driver_errors():
             array: Native = cl_array.Array(
                 self.queue, host.shape, host.dtype, strides=host.strides, allocator=allocator
             )
@@ -74,7 +76,7 @@ class Memory:
         if hasattr(array.base_data, "svm_ptr"):  # PyOpenCL copies shared memory only from its start
             low = -int(array.offset)
         memory, start = np.empty(high - low, UINT8), int(array.offset) + low
-        with driver_errors():
+        with self._copying, driver_errors():
             covered = cl_array.Array(
                 self.queue, memory.shape, UINT8, data=array.base_data, offset=start, events=array.events
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from llvmlite import ir
 
 from gemmsmith.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from gemmsmith.epilogue.formats import NARROWINGS, spelled_out
 from gemmsmith.epilogue.values import Printer, Value
 from gemmsmith.kernels.cpu.code import I1, Code, Reg, Type
 
@@ -28,6 +29,8 @@ class VectorPrinter(Printer[Reg]):
         code, operation, element = self.code, value.operation, type_of(value.dtype)
         if operation == "constant":
             return code.constant(value.number.item(), element)
+        if operation in NARROWINGS:
+            return self(spelled_out(value))
         if lanes := max(operand.lanes for operand in operands):
             operands = tuple(operand if operand.lanes else operand.splat(lanes) for operand in operands)
         source = value.operands[-1].dtype

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from gemmsmith import dtypes
 from gemmsmith.dtypes import FLOAT32, FLOAT64, DType
-from gemmsmith.epilogue.formats import long_division, storage
+from gemmsmith.epilogue.formats import NARROWINGS, long_division, spelled_out, storage
 from gemmsmith.epilogue.values import Printer, Value
 from gemmsmith.kernels.gpu.code import Code
 
@@ -40,7 +40,14 @@ class CPrinter(Printer[str]):
             return _literal(value)
         if value.operation == "div" and value.dtype == FLOAT32 and not self.code.target.rounds_division:
             return self(long_division(*value.operands))
+        if value.operation in NARROWINGS:
+            return self._narrowed(value, *operands) if self.code.target.mma else self(spelled_out(value))
         return self.code.let(type_of(value.dtype), "v", _expression(value, operands))
+
+    def _narrowed(self, value: Value, real: str) -> str:
+        bits, format_name = self.code.let("ushort", "v", 0), value.operation.replace("float", "f")
+        self.code(f'__asm__("cvt.rn.{format_name}.f32 %0, %1;" : "=h"({bits}) : "f"({real}));')
+        return bits
 
 
 def _literal(value: Value) -> str:

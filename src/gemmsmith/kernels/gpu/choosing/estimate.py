@@ -52,7 +52,6 @@ class _Costs:
 
     # The epilogue
     result: float = 0.1
-    half_result: float = 0.2
     unaligned_result: float = 0.047
     tiled_result: float = 0.069
     warp: float = 79
@@ -158,9 +157,8 @@ class _Product:
 
     def _result_cost(self) -> float:
         costs = _COSTS
-        base = costs.half_result if self.result_bytes == 2 else costs.result
         return (
-            base
+            costs.result
             + costs.unaligned_result * (not self.writes_aligned)
             + costs.tiled_result * isinstance(self.config, Tiled)
         )
