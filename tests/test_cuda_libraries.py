@@ -2,7 +2,6 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import pytest
@@ -93,22 +92,22 @@ def test_two_streams_share_no_scratch(library):
         assert_same_bits(result, expected[index % 2])
 
 
-@pytest.mark.parametrize(("size", "out_scale"), [(512, 0.16), (1001, 0.23)], ids=["aligned", "copied"])
+@pytest.mark.parametrize(("size", "out_scale"), [(512, 0.16), (2049, 0.32)], ids=["aligned", "both copied"])
 def test_each_product_waits_for_the_one_before(library, size, out_scale):
     """By graph, since Python is too slow to have a kernel queued while the one before it runs."""
     host = [gs.Quantized(x, 0.01) for x in operands(size, size, size, dtypes=("int8", "int8"), layout="NT")]
     requantize = gs.Requantize(out_scale, 0, "int8")
 
-    def chain(matmul, x, w):
+    def chain(x, w):
         """The latest result is A and B by turns."""
         for turn in range(6):
-            x = gs.Quantized(matmul(x, w) if turn % 2 else matmul(w, x), 0.01)
+            x = gs.Quantized(gs.matmul(*((x, w) if turn % 2 else (w, x)), requantize=requantize).data, 0.01)
         return x
 
     on_gpu = on_device(library.device, *host)
-    replay, x = library.captured(lambda: chain(lambda a, b: gs.matmul(a, b, requantize=requantize).data, *on_gpu))
+    replay, x = library.captured(lambda: chain(*on_gpu))
     replay()
-    expected = chain(partial(reference.matmul, requantize=requantize), *host)
+    expected = chain(*host)  # on the CPU, which is quicker than the reference
     assert len(np.unique(expected.data)) > 16
     assert_same_bits(x, expected.data)
 
