@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 from gemmsmith.kernels.gpu.chunks import CHUNK, begin_chunk
 from gemmsmith.kernels.gpu.code import Code
 from gemmsmith.kernels.gpu.frame import Frame, Signature, Source
-from gemmsmith.kernels.gpu.grid import locate_block
+from gemmsmith.kernels.gpu.grid import enter_block
 
 # Chunks that each thread has in flight.
 COPIED_CHUNKS = 4
@@ -23,25 +21,11 @@ def _store_chunk(frame: Frame, row: str, column: str, chunk: str) -> None:
     frame.code(f"*(GLOBAL uint4 *){frame.in_block('out', row, column)} = {chunk};")
 
 
-@contextmanager
-def _copying(frame: Frame, block_m: object = None, block_n: object = None) -> Iterator[None]:
-    """A product's second copy runs beside its first, which has waited for both operands. It only ends after it."""
-    locate_block(frame, "GROUP", block_m, block_n, strips_of="row")
-    frame.code(f"if (!{frame['is_second']}) AWAIT_INPUTS;")
-    yield
-    frame.code(f"if ({frame['is_second']}) AWAIT_INPUTS;")
-
-
 @cache
 def align_kernel(signature: Signature, threads: int) -> Source:
     frame = Frame(signature, threads, _RESIDENTS)
-    with _copying(frame):
-        _align(frame)
-    return frame.source()
-
-
-def _align(frame: Frame) -> None:
     code = frame.code
+    enter_block(frame)
     row, across = frame.divided("THREAD", "threads_across")
     down = code.let("int", "down", frame["threads_down"])
     code(f"if ({row} >= {down}) return;")
@@ -53,6 +37,7 @@ def _align(frame: Frame) -> None:
     for own, end in pending.items():
         with code.block(f"if ({own} < rows && column < columns)"):
             _store_chunk(frame, own, "column", end())
+    return frame.source()
 
 
 def turned_columns(threads: int) -> int:
@@ -63,14 +48,9 @@ def turned_columns(threads: int) -> int:
 def turn_kernel(signature: Signature, threads: int) -> Source:
     """For a source whose columns are dense. Bytes are transposed in registers, and words through local memory."""
     frame, width = Frame(signature, threads, _RESIDENTS), turned_columns(threads)
-    frame.declare_memory(TURNED_ROWS * width)
-    with _copying(frame, TURNED_ROWS, width):
-        _turn(frame, width)
-    return frame.source()
-
-
-def _turn(frame: Frame, width: int) -> None:
     code, across = frame.code, TURNED_ROWS // CHUNK
+    frame.declare_memory(TURNED_ROWS * width)
+    enter_block(frame, block_m=TURNED_ROWS, block_n=width)
 
     def place(row: str, column: str) -> str:
         """Each 16 rows have their chunks in another order, so that the threads of a warp meet different banks."""
@@ -91,6 +71,7 @@ def _turn(frame: Frame, width: int) -> None:
         row = code.let("int", "row", f"(uint)THREAD / {width // CHUNK} + {index * TURNED_ROWS // COPIED_CHUNKS}")
         with code.block(f"if ({row} < rows && column < columns)"):
             _store_chunk(frame, row, "column", f"*(LOCAL uint4 *)({place(row, 'column')})")
+    return frame.source()
 
 
 def _transposed(code: Code, words: list[str]) -> list[str]:

@@ -85,21 +85,14 @@ def sweep_run(problem: Sweep, gpu: Gpu, arrays: tuple[int, ...], summed: Value |
 
 
 def align_run(
-    batch: tuple[int, ...],
-    rows: int,
-    columns: int,
-    pitch: int,
-    source: Access,
-    gpu: Gpu,
-    arrays: tuple[int, int],
-    is_second: bool = False,
+    batch: tuple[int, ...], rows: int, columns: int, pitch: int, source: Access, gpu: Gpu, arrays: tuple[int, int]
 ) -> Run:
     """Copies bytes into a dense array whose rows are `pitch` apart."""
     out = dense_access("out", UINT8, batch, rows, pitch)
     source, threads = replace(source, name="source", dtype=UINT8), gpu.group_size
     dense = A.dense_axis(source)
     signature = Signature(gpu.target, (slot(out, "column"), slot(source, dense)), len(batch))
-    numbers = {"m": rows, "n": columns, "source_end": _end(source, (*batch, rows, columns)), "is_second": is_second}
+    numbers = {"m": rows, "n": columns, "source_end": _end(source, (*batch, rows, columns))}
     if dense == "row" and threads >= WARP and gpu.has_fast_local_memory:
         kernel = turn_kernel(signature, threads)
         numbers |= {"block_m": TURNED_ROWS, "block_n": turned_columns(threads)}

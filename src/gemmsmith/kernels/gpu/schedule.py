@@ -77,9 +77,7 @@ class Schedule:
             self._borrow(name, source.copied_size, UINT8)
             arrays = self._arrays[name], original
             self.runs.append(
-                align_run(
-                    source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays, bool(self.runs)
-                )
+                align_run(source.batch, source.rows, source.columns, pitch, source.access, self._gpu, arrays)
             )
         return operand.after(copy)
 
