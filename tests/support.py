@@ -112,6 +112,19 @@ def overwrite(array, values):
             checked(cu.cuMemcpyDtoD(array.address, values.address, array.nbytes))
 
 
+class Producer:
+    """Offers DLPack and nothing else."""
+
+    def __init__(self, array):
+        self._array = array
+
+    def __dlpack__(self, **keywords):
+        return self._array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self):
+        return self._array.__dlpack_device__()
+
+
 def on_host(value):
     """Copies what lives on a device; host values reach the reference untouched by the package."""
     data = value.data if isinstance(value, gs.Quantized) else value

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cuda_libraries import LIBRARIES, library_named
 from support import (
+    Producer,
     assert_same_bits,
     check,
     in_fresh_process,
@@ -67,17 +68,6 @@ def test_libraries_take_our_arrays_without_a_copy(cuda_device, name, dtype):
         theirs[0] = 0
     cuda_device.synchronize()
     assert not on_host(ours)[0].any()
-
-
-class Producer:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **keywords):
-        return self.array.__dlpack__(**keywords)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
 
 
 @pytest.mark.parametrize("name", LIBRARIES)

@@ -3,23 +3,10 @@
 from types import SimpleNamespace
 
 import numpy as np
-from support import assert_same_bits, every_layout, operands, quantized_operands, requantize_for
+from support import Producer, assert_same_bits, every_layout, operands, quantized_operands, requantize_for
 
 import gemmsmith as gs
 from gemmsmith import reference
-
-
-class Producer:
-    """Offers DLPack and nothing else."""
-
-    def __init__(self, array):
-        self._array = array
-
-    def __dlpack__(self, **keywords):
-        return self._array.__dlpack__(**keywords)
-
-    def __dlpack_device__(self):
-        return self._array.__dlpack_device__()
 
 
 class StandardArray(Producer):

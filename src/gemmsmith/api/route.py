@@ -164,7 +164,7 @@ def _fold(batch: tuple[int, ...], m: int, accesses: list[Access]) -> tuple[tuple
         del b[-3]
         sizes, m = sizes[:-1], m * sizes[-1]
     lead = () if sizes else (0,)
-    return (sizes or (1,), m, [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)])
+    return sizes or (1,), m, [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)]
 
 
 @lru_cache(maxsize=1024)

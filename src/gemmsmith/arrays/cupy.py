@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
-from gemmsmith.arrays.kind import Array, CudaLibrary, Signature, alike
+from gemmsmith.arrays.kind import Array, CudaLibrary, Signature, alike, misaligned
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import DType
 
@@ -21,7 +21,7 @@ class _CuPy(CudaLibrary):
     def inspect(self, array: Array, argument: str) -> tuple[Native, Signature]:
         memory, dtype = array.data, array.dtype
         if memory.ptr % dtype.itemsize:
-            raise ValueError(f"{argument} starts between two {dtype}s, where a device cannot; copy it")
+            raise misaligned(argument, dtype)
         return array, (array.shape, array.strides, dtype, self, memory.device_id)
 
     def alias(self, native: Native) -> Native:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature, alike
+from gemmsmith.arrays.kind import Array, CudaLibrary, Kind, Signature, alike, misaligned
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import DType, is_bfloat16
 
@@ -86,7 +86,7 @@ class _CudaProducer(_Producer):
         except BufferError as error:
             raise TypeError(f"{argument} cannot be read through DLPack: {error}") from None
         if native.address % native.dtype.itemsize:
-            raise ValueError(f"{argument} starts between two {native.dtype}s, where a device cannot; copy it")
+            raise misaligned(argument, native.dtype)
         return native, (native.shape, native.strides, native.dtype, self, native.index)
 
     def is_writable(self, native: Native) -> bool:

@@ -95,5 +95,9 @@ class CudaLibrary(Kind, ABC):
         return True
 
 
+def misaligned(argument: str, dtype: DType) -> ValueError:
+    return ValueError(f"{argument} starts between two {dtype}s, where a device cannot; copy it")
+
+
 def alike(name: str, example: Array, constant: Callable[[object], str], *attributes: str) -> list[str]:
     return [f"{name}.{each} == {constant(attrgetter(each)(example))}" for each in attributes]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from gemmsmith.arrays.kind import Array, Kind, Signature
+from gemmsmith.arrays.kind import Array, Kind, Signature, misaligned
 from gemmsmith.backend import Native
 
 
@@ -15,7 +15,7 @@ class _PyOpenCL(Kind):
         if array.queue is None:
             raise ValueError(f"{argument} has no queue; pass {argument}.with_queue(queue)")
         if array.offset and array.offset % array.dtype.itemsize:
-            raise ValueError(f"{argument} starts between two {array.dtype}s, where a device cannot; copy it")
+            raise misaligned(argument, array.dtype)
         return array, (array.shape, array.strides, array.dtype, self, array.queue)
 
     def is_writable(self, native: Native) -> bool:

@@ -87,8 +87,7 @@ def borrow(producer: Any) -> tuple[object, Strided]:
     return capsule, Strided((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, is_writable)
 
 
-def interface(array: Strided) -> dict[str, Any]:
-    """As NumPy's and CUDA's array interfaces both have it."""
+def _array_interface(array: Strided) -> dict[str, Any]:
     address, shape, strides, dtype, is_writable = array
     return {"data": (address, not is_writable), "shape": shape, "strides": strides, "typestr": dtype.str, "version": 3}
 
@@ -98,7 +97,7 @@ def lend(array: Strided, index: int, owner: object, max_version: tuple[int, int]
     plain = array._replace(dtype=UINT16) if is_bfloat16(array.dtype) else array
     if max_version is None:  # such a consumer cannot be told, and is handed only what came from its own library
         plain = plain._replace(is_writable=True)
-    described = SimpleNamespace(__array_interface__=interface(plain), owner=owner)
+    described = SimpleNamespace(__array_interface__=_array_interface(plain), owner=owner)
     capsule = np.asarray(described).__dlpack__(max_version=max_version)
     tensor, _ = _opened(capsule)
     tensor.device_type, tensor.device_id = CUDA_DEVICE, index

@@ -30,7 +30,7 @@ class Memory:
         self.queue = queue
         self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
         self._most_idle_bytes = queue.device.global_mem_size // 8
-        self._copying = threading.Lock()  # NVIDIA's driver can crash when threads copy at once
+        self._copying = threading.Lock()  # a precaution: threaded use has crashed NVIDIA's driver
         self._template = lru_cache(maxsize=1024)(self._new_template)
         # Memory is reused as soon as it is dropped, which is safe only if commands run in order.
         if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:

@@ -84,6 +84,10 @@ def _ldmatrix(code: Code, modifier: str, words: list[str], offset: str) -> None:
     code.ptx(text, operands("=r", *words), operands("r", f"LOCAL_ADDRESS(memory) + {offset}"), touches_memory=True)
 
 
+def meet_warp(code: Code) -> None:
+    code.ptx("bar.warp.sync -1;", touches_memory=True)
+
+
 def join_line_sum(code: Code, total: str) -> None:
     """The four threads that share a line have each summed a quarter of its bytes."""
     for distance in 1, 2:

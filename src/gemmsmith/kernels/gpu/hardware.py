@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gemmsmith.kernels.gpu.target import MMA_CAPABILITY, Target
 
 UNIT_REGISTERS = 1 << 16
-_RESERVED_BYTES = 1024  # of local memory, for each group
+RESERVED_BYTES = 1024  # of local memory, for each group
 
 # By NVIDIA's compute capability: the multiply-adds of bytes that a unit does in a cycle, from the data sheets.
 TENSOR_CORE_RATES = {(7, 5): 1024, (8, 0): 2048, (8, 6): 1024, (8, 9): 1024, (9, 0): 4096, (12, 0): 1024}
@@ -35,7 +35,7 @@ class Gpu:
 
     def room(self, residents: int) -> int:
         """The local memory for each of this many groups on a compute unit."""
-        return (self.local_bytes + _RESERVED_BYTES) // residents - _RESERVED_BYTES
+        return (self.local_bytes + RESERVED_BYTES) // residents - RESERVED_BYTES
 
     @property
     def group_size(self) -> int:

@@ -27,14 +27,17 @@ def _unpacked(problem: Product) -> Product:
     return replace(problem, b=weights, packed=False)
 
 
+def _operands(problem: Product, starts_aligned: tuple[bool, bool]) -> tuple[Operand, Operand]:
+    return Operand.of(A, problem, starts_aligned[0]), Operand.of(B, problem, starts_aligned[1])
+
+
 def choose(problem: Product, gpu: Gpu, config: Config | None, starts_aligned: tuple[bool, bool]) -> Choice:
     """`starts_aligned` says whether the first byte of each operand lies on a chunk.
 
     Raises ValueError if the caller's `config` does not fit on the device.
     """
     problem = _unpacked(problem)
-    a, b = Operand.of(A, problem, starts_aligned[0]), Operand.of(B, problem, starts_aligned[1])
-    return best_choice(problem, gpu, (a, b), config)
+    return best_choice(problem, gpu, _operands(problem, starts_aligned), config)
 
 
 class Schedule:
@@ -46,12 +49,10 @@ class Schedule:
         self._gpu, self._given = gpu, len(problem.accesses)
         self._arrays = {each.name: index for index, each in enumerate(problem.accesses)}
 
-        self.choice = choice = choose(problem, gpu, config, starts_aligned)
         problem = _unpacked(problem)
-        a, b = (
-            self._copied(Operand.of(side, problem, aligned), copy)
-            for side, aligned, copy in zip((A, B), starts_aligned, choice.copies, strict=True)
-        )
+        operands = _operands(problem, starts_aligned)
+        choice = best_choice(problem, gpu, operands, config)
+        a, b = map(self._copied, operands, choice.copies)
         problem = replace(problem, a=a.in_product, b=b.in_product)
         count = ceil_div(problem.k, choice.piece_k)
         first = self._pieces(problem, count) if count > 1 else problem

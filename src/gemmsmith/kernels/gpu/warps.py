@@ -13,7 +13,7 @@ from itertools import chain, product
 
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.code import operands
-from gemmsmith.kernels.gpu.fragments import FRAGMENT, join_line_sum, line_within, load_fragment
+from gemmsmith.kernels.gpu.fragments import FRAGMENT, join_line_sum, line_within, load_fragment, meet_warp
 from gemmsmith.kernels.gpu.frame import Frame
 from gemmsmith.kernels.gpu.product import A
 from gemmsmith.kernels.gpu.target import Mma, spelled
@@ -131,7 +131,7 @@ class MmaStep(Step):
             load_fragment(self.frame, share.tile, share.start(fragment), stage, step, halves)
 
     def synchronize_warp(self) -> None:
-        self.code.ptx("bar.warp.sync -1;", touches_memory=True)
+        meet_warp(self.code)
 
     def multiply(self, turn: int, sums_rows: bool) -> None:
         """Add one set of registers to the accumulators, and to the sums of B's columns."""

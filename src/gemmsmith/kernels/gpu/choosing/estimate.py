@@ -13,7 +13,7 @@ from gemmsmith.kernels.gpu.choice import Choice
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.copies import TURNED_ROWS
 from gemmsmith.kernels.gpu.fragments import WARP
-from gemmsmith.kernels.gpu.hardware import UNIT_REGISTERS, Gpu
+from gemmsmith.kernels.gpu.hardware import RESERVED_BYTES, UNIT_REGISTERS, Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.operands import CACHE_LINE, Copy, Operand
 from gemmsmith.kernels.gpu.tiled import Tiled
@@ -173,7 +173,8 @@ class _Product:
         config, is_aligned = self.config, self.a.is_aligned and self.b.is_aligned
         local_bytes = config.stages * (config.block_m + config.block_n) * (config.block_k + CHUNK * (not is_aligned))
         registers = config.block_m * config.block_n + config.threads * (48 if is_aligned else 80)
-        return max(min(self.gpu.local_bytes // (local_bytes + 1024), UNIT_REGISTERS // registers, _MOST_RESIDENTS), 1)
+        by_memory = self.gpu.local_bytes // (local_bytes + RESERVED_BYTES)
+        return max(min(by_memory, UNIT_REGISTERS // registers, _MOST_RESIDENTS), 1)
 
 
 def _fragment_cost(operand: Operand) -> float:

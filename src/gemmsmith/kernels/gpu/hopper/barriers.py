@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gemmsmith.kernels.gpu.code import Code, operands
-from gemmsmith.kernels.gpu.fragments import WARP
+from gemmsmith.kernels.gpu.fragments import WARP, meet_warp
 from gemmsmith.kernels.gpu.hopper.config import WARPGROUP, Hopper
 
 # Numbered barriers. 0 is the whole group's.
@@ -16,10 +16,6 @@ FUNCTION void await_phase(uint barrier, uint phase) {
       "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
       :: "r"(barrier), "r"(phase) : "memory");
 }"""
-
-
-def meet_warp(code: Code) -> None:
-    code.ptx("bar.warp.sync -1;", touches_memory=True)
 
 
 def meet_warpgroup(code: Code) -> None:
