@@ -21,6 +21,7 @@ from gemmsmith.kernels.gpu.few_rows import FewRows
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
+from gemmsmith.opencl.descriptions import Description
 from gemmsmith.opencl.launch import launcher
 from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
 from gemmsmith.opencl.programs import computes_in_half, describe, driver_errors
@@ -115,4 +116,27 @@ def device_of_queue(queue: cl.CommandQueue) -> Device:
         device = _by_queue.get(queue.int_ptr)
         if device is None:
             device = _by_queue[queue.int_ptr] = OpenClDevice(queue.device, queue)
+    return device
+
+
+def described_as(device: Device, description: Description) -> Device:
+    """The same hardware with a queue of its own, which runs the kernels that the described GPU would get.
+
+    Built-ins that the hardware lacks are emulated, and its own limits still hold.
+    """
+    if not isinstance(device, OpenClDevice):
+        raise TypeError(f"device is {device!r}; pass an OpenCL device, such as gs.device('opencl')")
+    if not isinstance(description, Description):
+        raise TypeError(f"description is {description!r}; pass MIDGARD or BIFROST from gemmsmith.opencl")
+    with _lock:
+        return _described(device, description)
+
+
+@cache
+def _described(real: OpenClDevice, description: Description) -> Device:
+    with driver_errors():
+        queue = cl.CommandQueue(real._memory.queue.context, real._hardware)
+    device = OpenClDevice(real._hardware, queue)
+    device.gpu = description.within(real.gpu)
+    device.description = f"{real.description}, described as {description.name}"
     return device

@@ -12,13 +12,14 @@ import pyopencl as cl
 
 from gemmsmith import cache
 from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.gpu.dots import EXTENSION_DOTS, PORTABLE_DOT
 from gemmsmith.kernels.gpu.hardware import Gpu, nvidia_rates
 from gemmsmith.kernels.gpu.target import HOPPER_CAPABILITY, OPENCL, nvidia_target
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
 # A driver may add local memory of its own to a kernel's.
-_DRIVERS_LOCAL_BYTES = 256
+DRIVERS_LOCAL_BYTES = 256
 
 
 def translated(error: cl.Error) -> Exception:
@@ -85,9 +86,13 @@ def describe(device: cl.Device) -> Gpu:
         capability = device.compute_capability_major_nv, device.compute_capability_minor_nv
     if capability == HOPPER_CAPABILITY:
         local_bytes = 227 << 10  # the driver reports 48 KB, yet gives a kernel all that the chip has
-    local_bytes -= _DRIVERS_LOCAL_BYTES
+    local_bytes -= DRIVERS_LOCAL_BYTES
+    target = replace(nvidia_target(OPENCL, capability), rounds_division=_rounds_division(device))
+    if target.dot is PORTABLE_DOT:
+        offered = (dot for extension, dot in EXTENSION_DOTS.items() if extension in extensions)
+        target = replace(target, dot=next(offered, PORTABLE_DOT))
     return Gpu(
-        replace(nvidia_target(OPENCL, capability), rounds_division=_rounds_division(device)),
+        target,
         units=device.max_compute_units,
         max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         local_bytes=local_bytes,

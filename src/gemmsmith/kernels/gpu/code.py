@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from gemmsmith.kernels.gpu.target import Target, spelled
+from gemmsmith.kernels.gpu.dots import dot_name
+from gemmsmith.kernels.gpu.target import Target
 
 UNSIGNED = {1: "uchar", 2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}  # by size
 
@@ -90,13 +91,12 @@ class Code:
 
     def dot(self, acc: str, x: str, x_signed: bool, y: str, y_signed: bool) -> None:
         """Add the products of two words of bytes to the uint `acc`."""
-        name = spelled("dot_{x_sign}{y_sign}", x_signed, y_signed)
-        body = spelled(self.target.dot.body, x_signed, y_signed)
-        self.functions[name] = f"FUNCTION uint {name}(uint acc, uint x, uint y) {{ {body} }}"
-        self(f"{acc} = {name}({acc}, {x}, {y});")
+        self.functions |= self.target.dot.functions(x_signed, y_signed)
+        self(f"{acc} = {dot_name(x_signed, y_signed)}({acc}, {x}, {y});")
 
     def add_bytes(self, acc: str, word: str, signed: bool) -> None:
-        self.dot(acc, word, signed, "0x01010101u", False)
+        """Ones are the same with either sign, so they take the one that needs no correction."""
+        self.dot(acc, word, signed, "0x01010101u", signed and not self.target.dot.mixes_signs)
 
 
 def operands(constraint: str, *values: object) -> list[str]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from gemmsmith.kernels.gpu.dots import PORTABLE_DOT, PTX_DOT, Dot
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -79,24 +81,6 @@ FUNCTION uint LOAD_WORD(const uchar *bytes) { uint word; memcpy(&word, bytes, 4)
 
 
 @dataclass(frozen=True)
-class Dot:
-    """An instruction that adds the four products of the bytes of `x` and `y` to `acc`, and wraps.
-
-    `body` spells it, given each operand's type in C (`{x_type}`) and its sign in PTX (`{x_sign}`).
-    """
-
-    body: str
-
-
-PORTABLE_DOT = Dot(
-    "return acc + (uint)("
-    + " + ".join(f"({{x_type}})(x >> {shift}) * ({{y_type}})(y >> {shift})" for shift in (0, 8, 16, 24))
-    + ");"
-)
-PTX_DOT = Dot('__asm__("dp4a.{x_sign}32.{y_sign}32 %0, %1, %2, %0;" : "+r"(acc) : "r"(x), "r"(y)); return acc;')
-
-
-@dataclass(frozen=True)
 class Mma:
     """A warp's matrix instruction, with the PTX that feeds it. Integer sums wrap.
 
@@ -140,11 +124,4 @@ def nvidia_target(dialect: Dialect, capability: tuple[int, int]) -> Target:
     mma = replace(MMA_SYNC, guard_bits=2) if capability == HOPPER_CAPABILITY else MMA_SYNC
     return Target(
         dialect, PTX_DOT if capability >= (6, 1) else PORTABLE_DOT, mma if capability >= MMA_CAPABILITY else None
-    )
-
-
-def spelled(template: str, x_signed: bool, y_signed: bool) -> str:
-    types, signs = ("uchar", "signed char"), "us"
-    return template.format(
-        x_type=types[x_signed], y_type=types[y_signed], x_sign=signs[x_signed], y_sign=signs[y_signed]
     )
