@@ -98,6 +98,22 @@ def requantize_for(k, dtype="int8", rounding="onnxruntime"):
     return gs.Requantize(0.021 * max(k, 1) ** 0.5, 125 if dtype == "uint8" else -3, dtype, rounding)
 
 
+STAGES = ("QuantizeDown", "QuantizeDownFixedPoint", "QuantizeDownFloat")
+
+
+def stage_for(name, k, columns=None, dtype="int8", **bounds):
+    """As `requantize_for`, from `gs.stages`. With `columns`, each has a multiplier and a shift of its own."""
+    real = np.iinfo(dtype).max / 20_000 / max(k, 1) ** 0.5 / (2 if dtype == "uint8" else 1)
+    real *= 2 ** np.random.default_rng(k).uniform(-2, 1, columns)
+    offset = 125 if dtype == "uint8" else -3
+    if name == "QuantizeDownFloat":
+        return gs.stages.QuantizeDownFloat(real, offset, dtype, **bounds)
+    multiplier, shift = gs.stages.quantized_multiplier(real)
+    if name == "QuantizeDown":
+        return gs.stages.QuantizeDown(multiplier >> 22, shift + 9, int(offset / np.mean(real)), dtype, **bounds)
+    return gs.stages.QuantizeDownFixedPoint(multiplier, shift, offset, dtype, **bounds)
+
+
 def on_device(device, *values):
     return tuple(gs.to_device(value, device) for value in values)
 
@@ -169,7 +185,7 @@ def check(a, b, device, *, packed=False, out=None, config=None, **stages):
     if packed:
         b = gs.pack_rhs(b, device=device)
     result = gs.matmul(a, b, device=device, out=out, config=config, **stages)
-    assert isinstance(result, gs.Quantized) == (stages.get("requantize") is not None)
+    assert isinstance(result, gs.Quantized) == isinstance(stages.get("requantize"), gs.Requantize)
     assert_same_bits(result, expected)
     if out is not None:
         assert (result.data if isinstance(result, gs.Quantized) else result) is out

@@ -1,6 +1,6 @@
 """Exact 8-bit and fused float batched matrix multiplication, with the same integer bits on every CPU and GPU."""
 
-from gemmsmith import activations
+from gemmsmith import activations, stages
 from gemmsmith.api.finish import finish
 from gemmsmith.api.matmul import Plan, matmul, validate
 from gemmsmith.api.operands import PackedRhs, pack_rhs
@@ -32,6 +32,7 @@ __all__ = [
     "matmul",
     "pack_rhs",
     "quantize",
+    "stages",
     "to_device",
     "to_numpy",
     "validate",

@@ -89,6 +89,13 @@ def _read(given: Array, argument: str) -> tuple[Native, Signature]:
         raise ValueError(f"{argument} cannot be made into an array ({error}); pass one") from None
 
 
+def read_on_host(given: Array, argument: str) -> np.ndarray:
+    values, (*_, place) = _read(given, argument)
+    if place is not None:
+        raise ValueError(f"{argument} is on a device; pass host values, such as from gs.to_numpy")
+    return np.asarray(values)
+
+
 def _is_real(dtype: DType) -> bool:
     return dtype.kind == "f" or is_float(dtype)
 

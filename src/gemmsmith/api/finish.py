@@ -16,6 +16,7 @@ from gemmsmith.epilogue.output import Epilogue, overflows, saturating_sum
 from gemmsmith.epilogue.values import Value, constant
 from gemmsmith.layout import broadcasts
 from gemmsmith.parameters import Parameters, read_scale
+from gemmsmith.stages import Stage
 
 
 def finish(
@@ -26,7 +27,7 @@ def finish(
     bias: Array = None,
     activation: str | Activation | None = None,
     out_dtype: object = None,
-    requantize: Requantize | None = None,
+    requantize: Requantize | Stage | None = None,
 ) -> Array | Quantized:
     """What `matmul` does after the product.
 
@@ -39,12 +40,15 @@ def finish(
     fields, *others = read_keywords(bias, activation, out_dtype, requantize)
     keywords = ResultKeywords(*fields)
     dtype = keywords.checked_dtype(layout.shape, FLOAT32)
+    keywords.check_columns(layout.shape[-1] if layout.shape else 0)
     scales = {"scale": read_scale(scale, "scale"), "b_scale": read_scale(b_scale, "b_scale")}
     for name, given in scales.items():
         if not broadcasts(given.shape, layout.shape):
             raise ValueError(f"{name} has shape {given.shape}, which does not broadcast to acc's {layout.shape}")
-        if dtype in ACCUMULATORS and not (isinstance(given, np.ndarray) and (given == 1).all()):
+        if dtype in ACCUMULATORS and not _is_one(given):
             raise ValueError(f"an {dtype} result cannot take a {name}; leave it out, or ask for a float result")
+        if keywords.stage is not None and not _is_one(given):
+            raise ValueError(f"a stage of gs.stages cannot take a {name}; leave it out, or put it in the multiplier")
 
     scaling = Parameters.of(scales)
     layouts = scaling.spec.layouts | keywords.layouts
@@ -55,7 +59,11 @@ def finish(
         _check_fit(site.device, layout.shape, inputs, dtype)
     epilogue = keywords.epilogue(layout.element, INT64, dtype)
     result = site.kind.export(computed_like(site, layout, dtype, inputs, _finished, epilogue))
-    return result if requantize is None else assemble(result, requantize.parameters)
+    return assemble(result, requantize.parameters) if isinstance(requantize, Requantize) else result
+
+
+def _is_one(scale: Native) -> bool:
+    return isinstance(scale, np.ndarray) and bool((scale == 1).all())
 
 
 def narrow(device: Device, wide: Native, target: Native) -> Native:

@@ -19,6 +19,7 @@ from gemmsmith.arrays import Array, inspect
 from gemmsmith.backend import Device, Native
 from gemmsmith.dtypes import SCALAR_TYPES
 from gemmsmith.parameters import Parameters, read_factors
+from gemmsmith.stages import Stage
 
 _NAMES = (str, type(None), Device)  # the ways to give a device that mean the same on every call
 
@@ -31,7 +32,7 @@ def _bind(
     beta: float = ONE,
     activation: str | Activation | None = None,
     out_dtype: object = None,
-    requantize: Requantize | None = None,
+    requantize: Requantize | Stage | None = None,
     accumulator: object = None,
     out: Array = None,
     device: object = None,
@@ -77,7 +78,7 @@ def matmul(
     beta: float = ONE,
     activation: str | Activation | None = None,
     out_dtype: object = None,
-    requantize: Requantize | None = None,
+    requantize: Requantize | Stage | None = None,
     accumulator: object = None,
     out: Array = None,
     device: object = None,
@@ -87,7 +88,8 @@ def matmul(
 
     Floats give `activation(alpha * a @ b + beta * bias)` in their own dtype, also when `b` is `Quantized`.
     8-bit operands are multiplied exactly: plain ones give int32 and `Quantized` ones float32, unless `out_dtype`
-    says otherwise. With `requantize` the result is a `Quantized`, and `out` is its data.
+    says otherwise. With a `Requantize` the result is a `Quantized`, and `out` is its data. A stage of `gs.stages`
+    gives a plain array, and reads the operands' zero points but not their scales.
     """
     if shortcuts.known:
         for shortcut in shortcuts.find(a, b, (out_dtype, device, config, accumulator)):
@@ -101,7 +103,7 @@ def matmul(
     if on.place is None:
         arrays = (left, right, *of_a.arrays, *of_b.arrays, *added.arrays, *scaling.arrays, *activating.arrays)
     else:
-        arrays = (left, right, *of_a.on(on), *of_b.on(on), *added.on(on), *scaling.arrays, *activating.arrays)
+        arrays = (left, right, *of_a.on(on), *of_b.on(on), *added.on(on), *scaling.on(on), *activating.arrays)
     result = route.run(arrays, of_a.reach * of_b.reach, added.reach, target)
     if route.may_have_shortcut and isinstance(device, _NAMES) and (beta or bias is None):
         shortcuts.add(route, Call(a, b, bias, out, parameters), (out_dtype, device, config, accumulator))
@@ -111,7 +113,7 @@ def matmul(
         if result is not target:
             target[...] = on.download(result)
         route.out.kind.note_write(out)
-    return out if requantize is None else assemble(out, scaling)
+    return assemble(out, scaling) if isinstance(requantize, Requantize) else out
 
 
 def _check_keywords(keywords: dict[str, Any]) -> None:

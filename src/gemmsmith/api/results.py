@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from gemmsmith import activations
 from gemmsmith.api.quantized import Requantize
 from gemmsmith.arrays import Array
-from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOAT32, FLOAT_NAMES, DType, as_dtype, is_float
+from gemmsmith.dtypes import ACCUMULATORS, BYTES, FLOAT32, FLOAT_NAMES, INT16, DType, as_dtype, is_float
 from gemmsmith.epilogue.activations import ActivationStage
 from gemmsmith.epilogue.output import Epilogue, FloatEpilogue, at_most_clamps
+from gemmsmith.epilogue.quantize_down import OutputStage
 from gemmsmith.epilogue.rounding import DEFAULT_ROUNDING
 from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.parameters import NO_PARAMETERS, Parameters, Spec, read_bias
+from gemmsmith.stages import Stage
 
 
 def prefixed(prefix: str, spec: Spec) -> dict[str, Layout]:
@@ -30,6 +32,7 @@ class ResultKeywords(NamedTuple):
     out_dtype: object
     requantized_dtype: DType | None
     rounding: str | None
+    stage: OutputStage | None
 
     @property
     def layouts(self) -> dict[str, Layout]:
@@ -49,11 +52,18 @@ class ResultKeywords(NamedTuple):
             )
         dtype = default if self.requantized_dtype is None else self.requantized_dtype
         if self.out_dtype is not None:
-            dtype = as_dtype(self.out_dtype, "out_dtype", (*ACCUMULATORS, *FLOAT_NAMES, *BYTES))
+            narrow = BYTES if self.stage is None else (*BYTES, INT16)
+            dtype = as_dtype(self.out_dtype, "out_dtype", (*ACCUMULATORS, *FLOAT_NAMES, *narrow))
         if self.requantized_dtype is None and dtype in BYTES:
             raise ValueError(f"out_dtype is {dtype}, which needs a scale; pass requantize=gs.Requantize(...)")
         if self.requantized_dtype is not None and dtype != self.requantized_dtype:
             raise ValueError(f"out_dtype is {dtype}, but requantize gives {self.requantized_dtype}; leave it out")
+        if self.stage is not None and self.has_float_bias:
+            raise ValueError("a stage of gs.stages knows no scale, so it cannot take a float bias; pass an int32 one")
+        if self.stage is not None and self.activation is not None:
+            raise ValueError(
+                "a stage of gs.stages knows no scale, so it cannot take an activation; clamp with its low and high"
+            )
         is_real = self.has_float_bias or not at_most_clamps(self.activation)
         if dtype in ACCUMULATORS and (is_real or self.activation is not None):
             cause = "a float bias" if self.has_float_bias else "an activation"
@@ -65,6 +75,14 @@ class ResultKeywords(NamedTuple):
             )
         return dtype
 
+    def check_columns(self, columns: int) -> None:
+        for layout in self.requantize.layouts.values():
+            if layout.shape not in ((), (columns,)):
+                raise ValueError(
+                    f"requantize has multipliers or shifts for {layout.shape[0]} columns, but the result has "
+                    f"{columns}; pass scalars, or one value per column"
+                )
+
     def checked_float_dtype(self, shape: tuple[int, ...], operands: DType) -> DType:
         if self.requantized_dtype is not None:
             raise ValueError(f"requantize needs 8-bit operands, but a is {operands}; pass the result to gs.quantize")
@@ -74,24 +92,32 @@ class ResultKeywords(NamedTuple):
 
     def epilogue(self, product_dtype: DType, biased_dtype: DType, out_dtype: DType) -> Epilogue:
         kind = FloatEpilogue if product_dtype == FLOAT32 else Epilogue
-        return kind(product_dtype, biased_dtype, out_dtype, self.rounding, self.activation)
+        return kind(product_dtype, biased_dtype, out_dtype, self.rounding, self.activation, self.stage)
 
 
 def read_keywords(
-    bias: Array, activation: str | activations.Activation | None, out_dtype: object, requantize: Requantize | None
+    bias: Array,
+    activation: str | activations.Activation | None,
+    out_dtype: object,
+    requantize: Requantize | Stage | None,
 ) -> tuple[tuple[Any, ...], Parameters, Parameters, Parameters]:
     """The fields of a `ResultKeywords`, then the parameters of the bias, of `requantize` and of the activation."""
     shape, added = (None, NO_PARAMETERS) if bias is None else read_bias(bias)
     activation = activations.resolve(activation)
     if requantize is None:
-        scaling, dtype, rounding = NO_PARAMETERS, None, None
+        scaling, dtype, rounding, stage = NO_PARAMETERS, None, None, None
     elif isinstance(requantize, Requantize):
-        scaling, dtype, rounding = requantize.parameters, requantize.dtype, requantize.rounding
+        scaling, dtype, rounding, stage = requantize.parameters, requantize.dtype, requantize.rounding, None
+    elif isinstance(requantize, Stage):
+        scaling, rounding, stage = requantize.parameters, None, type(requantize).formula
+        dtype = scaling.spec.data_dtype
     else:
-        raise TypeError(f"requantize is {requantize!r}; pass gs.Requantize(scale, zero_point, dtype)")
+        raise TypeError(
+            f"requantize is {requantize!r}; pass gs.Requantize(scale, zero_point, dtype), or one of gs.stages"
+        )
     own = activation.parameters
     return (
-        (shape, added.spec, scaling.spec, own.spec, activation.stage, out_dtype, dtype, rounding),
+        (shape, added.spec, scaling.spec, own.spec, activation.stage, out_dtype, dtype, rounding, stage),
         added,
         scaling,
         own,

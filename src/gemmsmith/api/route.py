@@ -62,6 +62,7 @@ class Route:
         else:
             default = FLOAT32 if a.is_quantized or b.is_quantized else INT32
             self.dtype, leading = keywords.checked_dtype(self.shape, default), prefixed("a_", a.spec)
+        keywords.check_columns(self.n)
         self.parameters = leading | prefixed("b_", b.spec) | keywords.layouts
         if out is not None:
             self._check_out(out)

@@ -19,6 +19,7 @@ from gemmsmith.backend import Direct
 from gemmsmith.layout import Layout
 from gemmsmith.parameters import UNIT_FACTORS, Parameters, Spec, read_factors
 from gemmsmith.sizes import span
+from gemmsmith.stages import Stage
 
 # (a, b, bias, out, activation, requantize, alpha, beta) -> the result, or None
 Shortcut: TypeAlias = Callable[[Any, Any, Any, Any, Any, Any, Any, Any], Any]
@@ -79,7 +80,7 @@ class _Writer:
     def source(self, call: Call) -> str:
         route, (of_a, of_b, added, scaling, activating) = self.route, call.parameters
         # What tells calls of the same shapes apart most cheaply goes first.
-        optional = {"bias": call.bias, "out": call.out, "requantize": route.keywords.rounding}
+        optional = {"bias": call.bias, "out": call.out, "requantize": route.keywords.requantized_dtype}
         self._require(*(f"{name} is {'None' if given is None else 'not None'}" for name, given in optional.items()))
         self._operand("a", call.a, route.a, of_a)
         self._operand("b", call.b, route.b, of_b)
@@ -126,6 +127,10 @@ class _Writer:
             self._require(f"type(requantize) is {constant(Requantize)}")
             self._guards.append("scaling = requantize.parameters")
             self._require(f"scaling.spec is {constant(scaling)}", f"requantize.rounding == {keywords.rounding!r}")
+        elif keywords.stage is not None:
+            self._require(f"isinstance(requantize, {constant(Stage)})")
+            self._guards.append("scaling = requantize.parameters")
+            self._require(f"scaling.spec is {constant(scaling)}", f"requantize.formula is {constant(keywords.stage)}")
         resolved = f"{constant(activations.resolve)}(activation)"
         if keywords.activation is None:
             self._require(f"activation is None or {resolved}.stage is None")

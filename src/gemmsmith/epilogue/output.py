@@ -10,6 +10,7 @@ from gemmsmith.epilogue import activations
 from gemmsmith.epilogue.activations import ActivationStage
 from gemmsmith.epilogue.elementary import QUICK, REPRODUCIBLE
 from gemmsmith.epilogue.formats import stored, usable_scale
+from gemmsmith.epilogue.quantize_down import OutputStage
 from gemmsmith.epilogue.quantizers import quantize
 from gemmsmith.epilogue.rounding import ROUNDINGS, SATURATED, Scales
 from gemmsmith.epilogue.values import Value, Varies, clamp, constant, fma, maximum, minimum, named, select, total
@@ -33,7 +34,7 @@ class Epilogue:
     which takes summing `raw` in pieces of at most EXACT_DEPTH.
 
     The other inputs are parameters: `a_scale`, `a_zero_point`, `b_scale`, `b_zero_point`, and where they apply
-    `bias`, `out_scale`, `out_zero_point` and the activation's own.
+    `bias`, `out_scale`, `out_zero_point` and the activation's or the output stage's own.
     """
 
     product_dtype: DType
@@ -41,6 +42,7 @@ class Epilogue:
     out_dtype: DType
     rounding: str | None = None  # for an 8-bit result
     activation: ActivationStage | None = None
+    stage: OutputStage | None = None  # takes the place of the scales and all that follows them
 
     @property
     def raw(self) -> Value:
@@ -74,6 +76,8 @@ class Epilogue:
             acc = total(terms)
         if self.out_dtype in ACCUMULATORS:
             return acc
+        if self.stage is not None:
+            return self.stage(acc, parameters, self.out_dtype)
         a_scale, b_scale = usable_scale(parameters["a_scale"]), usable_scale(parameters["b_scale"])
         if self.out_dtype in BYTES and bias is None and at_most_clamps(self.activation):
             scales = Scales(a_scale, b_scale, parameters["out_scale"])

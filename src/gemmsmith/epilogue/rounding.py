@@ -9,7 +9,7 @@ from gemmsmith.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from gemmsmith.epilogue.formats import split
 from gemmsmith.epilogue.values import Value, clamp, constant, maximum, minimum, select
 
-# Beyond this magnitude every result saturates, whatever its zero point.
+# Beyond this magnitude every 8-bit result saturates, whatever its zero point.
 SATURATED = 1 << 14
 
 
@@ -70,14 +70,18 @@ def _fixed_m64(scales: Scales) -> tuple[Value, Value]:
     return select(scales.usable, q >> carry, 0), exponent
 
 
-def _high_product(acc: Value, q: Value, exponent: Value) -> Value:
-    """`((acc << max(exponent, 0)) * q + 2**30) >> 31`, exact wherever the final result does not saturate."""
-    grows = exponent > 0
-    if acc.dtype == INT32:
-        bound = select(grows, constant(SATURATED, INT64), 1 << 31)
-        return ((clamp(acc.to(INT64), -bound, bound) << clamp(exponent, 0, 15)) * q + (1 << 30)) >> 31
-    acc = select(grows, clamp(acc, -SATURATED, SATURATED) << clamp(exponent, 0, 15), acc)
-    return (acc >> 31) * q + (((acc & (1 << 31) - 1) * q + (1 << 30)) >> 31)
+def high_product(acc: Value, q: Value, exponent: Value, saturated: int = SATURATED, nudge: int = 1 << 30) -> Value:
+    """`((acc << max(exponent, 0)) * q + nudge) >> 31`, except that a magnitude beyond `saturated` may be any such.
+
+    With a positive exponent, `q` is 0 or has a magnitude of at least 2**30.
+    """
+    grows, left = exponent > 0, clamp(exponent, 0, saturated.bit_length())
+    if acc.dtype == INT32 and saturated <= SATURATED:  # or one product would leave INT64
+        bound = select(grows, constant(saturated, INT64), 1 << 31)
+        return ((clamp(acc.to(INT64), -bound, bound) << left) * q + nudge) >> 31
+    acc = acc.to(INT64)
+    acc = select(grows, clamp(acc, -saturated, saturated) << left, acc)
+    return (acc >> 31) * q + (((acc & (1 << 31) - 1) * q + nudge) >> 31)
 
 
 def _shift_half_up(value: Value, exponent: Value) -> Value:
@@ -86,7 +90,7 @@ def _shift_half_up(value: Value, exponent: Value) -> Value:
     return ((value >> clamp(-exponent - 1, 0, 63)) + last_bit) >> last_bit
 
 
-def _shift_half_away(value: Value, exponent: Value) -> Value:
+def shift_half_away(value: Value, exponent: Value) -> Value:
     magnitude = _shift_half_up(maximum(value, -value), exponent)
     return select(value < 0, -magnitude, magnitude)
 
@@ -109,7 +113,7 @@ def _in_fixed_point(
 ) -> Scaler:
     def scale(acc: Value, scales: Scales, low: Value, high: Value) -> Value:
         q, exponent = multiplier(scales)
-        scaled = shift(_high_product(acc, q, exponent), exponent)
+        scaled = shift(high_product(acc, q, exponent), exponent)
         return clamp(scaled, low.to(INT64), high.to(INT64)).to(INT32)
 
     return scale
@@ -133,8 +137,8 @@ DEFAULT_ROUNDING = "onnxruntime"
 ROUNDINGS = {
     DEFAULT_ROUNDING: Rounding(_in_float(lambda s: s.m32, round_half_even), _bound_as_xnnpack),
     "onnx-reference": Rounding(_in_float(lambda s: s.m32.to(FLOAT64), round_half_even), _bound_as_xnnpack),
-    "acl": Rounding(_in_fixed_point(_fixed_m32, _shift_half_away), _bound_as_litert),
-    "litert-bmm": Rounding(_in_fixed_point(_fixed_m64, _shift_half_away), _bound_as_litert),
+    "acl": Rounding(_in_fixed_point(_fixed_m32, shift_half_away), _bound_as_litert),
+    "litert-bmm": Rounding(_in_fixed_point(_fixed_m64, shift_half_away), _bound_as_litert),
     "litert-fc": Rounding(_in_fixed_point(_fixed_m64, _shift_half_up), _bound_as_litert),
     "litert-fc-reference": Rounding(_in_float(lambda s: s.m64, round_half_away), _bound_as_litert),
 }

@@ -4,7 +4,8 @@ This is the oracle that the kernels are tested against, so it shares no code wit
 nothing from the rest of the package. It does not check its arguments, and it knows them only by their attributes:
 
 - an operand is an array, or has ``data``, and a ``scale`` and ``zero_point`` that broadcast against it;
-- ``requantize`` has ``scale``, ``zero_point``, ``dtype`` and ``rounding``;
+- ``requantize`` has ``scale``, ``zero_point``, ``dtype`` and ``rounding``, or is a record of `gemmsmith.stages`,
+  known by its class's name and its fields;
 - an activation is None, a name, or an object of `gemmsmith.activations`, known by its class's name and its fields.
 """
 

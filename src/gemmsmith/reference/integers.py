@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .activations import Array, activate, clamp_limits
+from .roundings import as_float32, round_half_away, shift_half_away, shift_half_up
+from .stages import is_stage, staged
 
-_INT64 = np.iinfo(np.int64)
 # A rounded value this large saturates an 8-bit result, whatever its zero point.
 _SATURATED = 2**20
 
@@ -147,7 +148,9 @@ def _result(
     limits = clamp_limits(activation)
     dtype = np.dtype(np.float32 if out_dtype is None else out_dtype)
 
-    if requantize is not None and float_bias is None and limits is not None:
+    if is_stage(requantize):
+        result = staged(acc, requantize)
+    elif requantize is not None and float_bias is None and limits is not None:
         result = _requantized(acc, scale_a, scale_b, limits, requantize)
     elif requantize is not None:
         real = _real(acc, scale_a * scale_b, float_bias, activation)
@@ -174,14 +177,8 @@ def _narrowed(acc: Array, dtype: np.dtype[Any]) -> Array:
     return acc.astype(dtype)
 
 
-def _float32(acc: Array) -> Array:
-    # Python integers would round twice, by way of float64. An int32 bias carries a sum past int64 by far
-    # less than float32 can tell, so clipping changes nothing.
-    return np.asarray(np.clip(acc, _INT64.min, _INT64.max)).astype(np.int64).astype(np.float32)
-
-
 def _real(acc: Array, scale: Array, bias: Array | None, activation: Any) -> Array:
-    real = _float32(acc) * scale
+    real = as_float32(acc) * scale
     if bias is not None:
         real = real + bias
     if activation is None or activation == "identity":
@@ -207,7 +204,7 @@ def _requantized(acc: Array, scale_a: Array, scale_b: Array, limits: Array, requ
     if requantize.rounding in ("onnxruntime", "onnx-reference"):
         low, high = np.rint(limits / scale_y + np.float32(zero)).astype(np.float64) - zero
     else:
-        low, high = _round_half_away((limits / scale_y).astype(np.float64))
+        low, high = round_half_away((limits / scale_y).astype(np.float64))
     # A NaN scale gives the zero point even where the clamp excludes it.
     return _store(np.where(np.isnan(m64), 0, np.clip(rounded, low, high)), zero, requantize.dtype)
 
@@ -216,39 +213,24 @@ def _rounded(acc: Array, m32: Array, m64: Array, rounding: str) -> Array:
     """``acc`` times the multiplier, as a whole number in float64."""
     match rounding:
         case "onnxruntime":
-            return np.asarray(np.rint(_float32(acc) * m32), np.float64)
+            return np.asarray(np.rint(as_float32(acc) * m32), np.float64)
         case "onnx-reference":
             return np.asarray(np.rint(acc.astype(np.float64) * m32.astype(np.float64)))
         case "acl":
-            return _fixed_point(acc, m32, _shift_half_away)
+            return _fixed_point(acc, m32, shift_half_away)
         case "litert-bmm":
-            return _fixed_point(acc, m64, _shift_half_away)
+            return _fixed_point(acc, m64, shift_half_away)
         case "litert-fc":
-            return _fixed_point(acc, m64, _shift_half_up)
+            return _fixed_point(acc, m64, shift_half_up)
         case "litert-fc-reference":
-            return _round_half_away(acc.astype(np.float64) * m64)
+            return round_half_away(acc.astype(np.float64) * m64)
     raise ValueError(f"unknown rounding {rounding!r}")
-
-
-def _round_half_away(x: Array) -> Array:
-    # floor(abs(x) + 0.5) would take the float just below one half to 1.
-    fraction, whole = np.modf(x)
-    return np.asarray(whole + np.sign(x) * (np.abs(fraction) >= 0.5))
-
-
-def _shift_half_up(t: Array, shift: Array) -> Array:
-    return np.asarray((t + ((1 << shift) >> 1)) >> shift)
-
-
-def _shift_half_away(t: Array, shift: Array) -> Array:
-    magnitude = _shift_half_up(np.abs(t), shift)
-    return np.where(t < 0, -magnitude, magnitude)
 
 
 def _fixed_point(acc: Array, multiplier: Array, shift_right: Callable[[Array, Array], Array]) -> Array:
     # Any multiplier from _SATURATED up has the same effect, infinity included. The caller deals with NaN.
     fraction, exponent = np.frexp(np.fmin(np.asarray(multiplier, np.float64), _SATURATED))
-    q = _round_half_away(fraction * 2**31).astype(np.int64)
+    q = round_half_away(fraction * 2**31).astype(np.int64)
     carry = (q == 2**31).astype(np.int64)
     acc, q, exponent = np.broadcast_arrays(acc, q >> carry, exponent + carry)
     left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
