@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import errno
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+
+from gemmsmith.cli.files import replacing
 
 
 def load(path: Path) -> np.ndarray:
@@ -24,35 +20,6 @@ def load(path: Path) -> np.ndarray:
         raise ValueError(f"cannot read {path} as one array saved by numpy.save: {error}") from error
 
 
-def check_writable(path: Path) -> None:
-    """Refuse an output before the work is done, and one that a rename would wrongly replace."""
-    target = Path(os.path.realpath(path))
-    with _writing(path):
-        if target.exists() and not target.is_file():
-            raise OSError("it is not a regular file")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise OSError(os.strerror(errno.EACCES))
-        tempfile.TemporaryFile(dir=target.parent).close()
-
-
 def save(path: Path, array: np.ndarray) -> None:
-    """Write beside `path`, then rename, so that it holds either its old contents or all of the new."""
-    target = Path(os.path.realpath(path))
-    # A directory rather than a file, whose mode would be private instead of following the umask.
-    with _writing(path), tempfile.TemporaryDirectory(prefix=".gemmsmith-", dir=target.parent) as directory:
-        draft = Path(directory, target.name)
-        with draft.open("wb") as file:
-            np.save(file, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"cannot write {path}: {error.strerror or error}") from error
+    with replacing(path) as file:
+        np.save(file, array, allow_pickle=False)

@@ -13,7 +13,7 @@ import typer
 
 import gemmsmith as gs
 from gemmsmith.activations import NAMES, Activation, Clamp, Elu, LeakyRelu, Linear, Swish, Tanh
-from gemmsmith.cli import npy
+from gemmsmith.cli import files, npy
 from gemmsmith.cli.devices import DeviceOption
 
 # bfloat16 is missing because a .npy file cannot name it.
@@ -69,7 +69,7 @@ def run(
     """Multiply two .npy files."""
     if activation is not None and clamp is not None:
         raise ValueError("give --activation or --clamp, not both")
-    npy.check_writable(output)
+    files.check_writable(output)
     left = _operand(a, transpose_a, "row", a_scale, a_zero_point)
     right = _operand(b, transpose_b, "column", b_scale, b_zero_point)
 
