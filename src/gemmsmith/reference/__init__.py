@@ -13,5 +13,16 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 
 from .floats import Expected, activated, float_matmul
 from .integers import dequantize, finish, matmul, quantize
+from .packing import pack_lhs, pack_rhs
 
-__all__ = ["Expected", "activated", "dequantize", "finish", "float_matmul", "matmul", "quantize"]
+__all__ = [
+    "Expected",
+    "activated",
+    "dequantize",
+    "finish",
+    "float_matmul",
+    "matmul",
+    "pack_lhs",
+    "pack_rhs",
+    "quantize",
+]
