@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from problems import float_product_of, product_of, sweeps_of
-from support import ROUNDINGS, require
+from support import ROUNDINGS, STAGES, require, stage_for
 
 import gemmsmith as gs
 from gemmsmith.kernels.gpu.few_rows import FewRows
@@ -146,6 +146,32 @@ def check_registers_and_pipeline(problem, config):
 )
 def test_every_epilogue(stages):
     compiled(scheduled(product_of(64, 64, 64, "NT", **stages), HOPPER, SMALL), HOPPER)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "config"),
+    [
+        ("QuantizeDown", "uint8", SMALL),
+        ("QuantizeDownFixedPoint", "int16", Hopper(128, 128, 128, 2, 4)),
+        ("QuantizeDownFixedPoint", "int16", Hopper(128, 128, 128, 2, 4, swapped=True)),
+        ("QuantizeDownFixedPoint", "int16", Tiled(32, 32, 64, 2, 2)),
+        ("QuantizeDownFloat", "int8", gs.Blocks(2, 2, 4)),
+    ],
+    ids=["hopper", "int16", "int16 swapped", "int16 tiled", "blocked"],
+)
+def test_output_stages_for_each_column(name, dtype, config):
+    problem = product_of(256, 256, 256, "NT", requantize=stage_for(name, 256, 256, dtype))
+    if isinstance(config, Hopper):
+        check_registers_and_pipeline(problem, config)
+    else:
+        compiled(scheduled(problem, HOPPER, config), HOPPER)
+
+
+def test_output_stages_alone():
+    acc = np.ones((5, 40), np.int64)
+    sweeps = sweeps_of(lambda: [gs.finish(acc, requantize=stage_for(name, 1, 40, "int16")) for name in STAGES])
+    assert len(sweeps) == len(STAGES)
+    compiled([sweep_run(each, gpu_of(HOPPER), tuple(range(len(each.accesses)))) for each in sweeps], HOPPER)
 
 
 def test_a_gpu_that_is_newer_than_the_compiler_gets_ptx():
