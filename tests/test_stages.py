@@ -22,6 +22,7 @@ import gemmsmith as gs
 from gemmsmith import reference
 from gemmsmith.arrays import transposed
 from gemmsmith.cache import loaded_count
+from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.stages import QuantizeDown, QuantizeDownFixedPoint, QuantizeDownFloat, quantized_multiplier
 
@@ -125,6 +126,19 @@ def test_forced_kernels(gpu_device, config):
     check(a, b, gpu_device, config=config, requantize=stage_for("QuantizeDownFixedPoint", 70, 51, "int16"))
 
 
+@pytest.mark.parametrize("swapped", [False, True], ids=["plain", "swapped"])
+@pytest.mark.parametrize("layout", ["NT", "TN"])
+@pytest.mark.parametrize("config", [Hopper(64, 32, 128, 1, 3, split=2), Hopper(128, 128, 128, 2, 3)], ids=repr)
+def test_int16_from_the_hopper_kernel(cuda_device, config, layout, swapped):
+    if not cuda_device.gpu.has_warpgroups:
+        pytest.skip("this GPU is not a Hopper")
+    for m, n in (256, 384), (131, 259):  # the copy engine can write only the first
+        a, b = quantized_operands(m, 400, n, layout=layout)
+        stage = stage_for("QuantizeDownFixedPoint", 400, n, "int16")
+        bias = gs.to_device(random_bias(n), cuda_device)
+        check(a, b, cuda_device, bias=bias, requantize=stage, config=replace(config, swapped=swapped))
+
+
 @pytest.mark.parametrize("shape", [(1, 40, 70), (70, 40, 2), (300, 4, 4)], ids=str)
 def test_thin_products(device, shape):
     _, k, n = shape
@@ -162,6 +176,12 @@ def test_a_repeated_call_reads_its_own_stage_and_compiles_nothing(device):
             reference.matmul(gs.to_numpy(a), gs.to_numpy(b), requantize=requantize),
         )
     assert loaded_count() == count
+
+
+def test_a_scalar_accumulator_is_one_column():
+    assert check_finish(np.array(7, np.int32), "cpu", requantize=QuantizeDown([3], 1)) == 10
+    with pytest.raises(ValueError, match="for 0 columns, but the result has 1"):
+        gs.finish(np.array(7, np.int32), requantize=QuantizeDown([], []))
 
 
 def test_the_scales_of_operands_are_not_used():

@@ -72,6 +72,16 @@ class Stage(ABC):
             raise ValueError(f"{self._argument(name)} has shape {values.shape}; pass one integer for all columns")
         return int(values)
 
+
+@dataclass(frozen=True)
+class _IntegerStage(Stage):
+    multiplier: Any
+    shift: Any
+    offset: int = 0
+    dtype: Any = "uint8"
+    low: int | None = None
+    high: int | None = None
+
     def _scaled_by(self, multiplier: np.ndarray, exponent: np.ndarray) -> dict[str, np.ndarray]:
         """`multiplier * 2**exponent`, with as much of a left shift as fits moved into the multiplier."""
         if multiplier.ndim and exponent.ndim and multiplier.shape != exponent.shape:
@@ -85,15 +95,9 @@ class Stage(ABC):
 
 
 @dataclass(frozen=True)
-class QuantizeDown(Stage):
+class QuantizeDown(_IntegerStage):
     """`((acc + offset) * multiplier) >> shift`, which rounds down."""
 
-    multiplier: Any
-    shift: Any
-    offset: int = 0
-    dtype: Any = "uint8"
-    low: int | None = None
-    high: int | None = None
     formula = staticmethod(quantize_down.in_integers)
     _offsets = limits(INT32)
 
@@ -103,18 +107,12 @@ class QuantizeDown(Stage):
 
 
 @dataclass(frozen=True)
-class QuantizeDownFixedPoint(Stage):
+class QuantizeDownFixedPoint(_IntegerStage):
     """`acc * multiplier / 2**31` rounded, then shifted right and rounded again, plus `offset`.
 
     A negative `shift` moves `acc` left first.
     """
 
-    multiplier: Any
-    shift: Any
-    offset: int = 0
-    dtype: Any = "uint8"
-    low: int | None = None
-    high: int | None = None
     formula = staticmethod(quantize_down.in_fixed_point)
 
     def _factor(self) -> dict[str, np.ndarray]:

@@ -40,7 +40,7 @@ def finish(
     fields, *others = read_keywords(bias, activation, out_dtype, requantize)
     keywords = ResultKeywords(*fields)
     dtype = keywords.checked_dtype(layout.shape, FLOAT32)
-    keywords.check_columns(layout.shape[-1] if layout.shape else 0)
+    keywords.check_columns(layout.shape[-1] if layout.shape else 1)
     scales = {"scale": read_scale(scale, "scale"), "b_scale": read_scale(b_scale, "b_scale")}
     for name, given in scales.items():
         if not broadcasts(given.shape, layout.shape):
