@@ -15,6 +15,7 @@ import numpy as np
 
 from gemmsmith.backend import Launch
 from gemmsmith.cache import once
+from gemmsmith.cores import core_count
 from gemmsmith.cpu.jit import addresses, host_target
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.cpu import pool
@@ -39,7 +40,7 @@ def thread_count() -> int:
         if not given.isdecimal() or int(given) < 1:
             raise ValueError(f"GEMMSMITH_NUM_THREADS is {given!r}; set it to a positive whole number")
         return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return core_count()
 
 
 class _Scratch(threading.local):

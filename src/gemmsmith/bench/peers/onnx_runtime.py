@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -11,8 +9,9 @@ from onnx import helper, numpy_helper
 
 from gemmsmith.bench.contender import Contender, Entry
 from gemmsmith.bench.workload import Workload
+from gemmsmith.cores import core_count
 
-_THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+_THREADS = core_count()
 _OPSET, _IR_VERSION = 13, 7
 
 
