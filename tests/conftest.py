@@ -12,11 +12,12 @@ from support import unavailable  # noqa: E402  (after the line above, so that it
 
 
 def pytest_configure(config):
-    # Workers inherit the variable, so that they share one cache and none touches the user's.
+    # Workers inherit the variables, so that they share one cache and none touches the user's files.
     if not hasattr(config, "workerinput"):
         cache = tempfile.TemporaryDirectory(prefix="gemmsmith-tests-")
         config.add_cleanup(cache.cleanup)
         os.environ["GEMMSMITH_CACHE_DIR"] = cache.name
+        os.environ["GEMMSMITH_TUNING_FILE"] = f"{cache.name}/tuning.json"
 
 
 def pytest_generate_tests(metafunc):

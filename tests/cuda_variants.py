@@ -9,7 +9,6 @@ import pytest
 from cuda_libraries import LIBRARIES, library_named
 
 from gemmsmith.api import shortcuts
-from gemmsmith.api.route import find_route
 from gemmsmith.kernels.gpu.choosing import candidates
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 
@@ -30,9 +29,7 @@ def _only_tiled(problem, gpu):
     return _configs(problem, replace(gpu, has_warpgroups=False))
 
 
-def forget_routes():
-    find_route.cache_clear()
-    shortcuts.known.clear()
+forget_routes = shortcuts.forget_calls
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +24,33 @@ class Peaks(NamedTuple):
 
     operations: float  # multiplications and additions of bytes
     bytes: float  # read from or written to its memory
+
+
+class Identity(NamedTuple):
+    """What tuning holds for. These strings are stored, so their spelling must not change."""
+
+    backend: str
+    device: str
+    driver: str
+
+
+class Space(ABC):
+    """The configs that a tuner may try for one product. Lists have the most promising first."""
+
+    heuristic: object
+    """The heuristic's own choice."""
+
+    @abstractmethod
+    def seeds(self, is_wide: bool) -> list[object]:
+        """Where to start. A wide list goes beyond what the heuristic considers."""
+
+    @abstractmethod
+    def neighbours(self, config: Any) -> list[object]:
+        """Those that differ from it by one step."""
+
+    @abstractmethod
+    def fingerprint(self, config: Any) -> Hashable:
+        """The same for configs that run alike, and None for one that does not fit."""
 
 
 def bits_of(scalar: np.ndarray) -> int:
@@ -125,6 +152,24 @@ class Device(ABC):
     @abstractmethod
     def product(self, problem: Product, config: object) -> Launch:
         """Choose and compile the kernels for a problem that passed `check`."""
+
+    def tuned_product(self, problem: Product, config: object) -> Launch:
+        """As `product`, for a config that the caller did not ask for."""
+        return self.product(problem, config)
+
+    @abstractmethod
+    def identity(self) -> Identity: ...
+
+    @abstractmethod
+    def space(self, problem: Product) -> Space: ...
+
+    @abstractmethod
+    def config_fields(self, config: Any) -> dict[str, Any]:
+        """A config of a `Space`, as the tuning file holds it."""
+
+    @abstractmethod
+    def read_config(self, fields: Mapping[str, Any]) -> object:
+        """The inverse. Raises ValueError or TypeError for a kernel, field or value that this version lacks."""
 
     @abstractmethod
     def sweep(self, problem: Sweep) -> Launch: ...

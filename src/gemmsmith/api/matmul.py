@@ -12,13 +12,14 @@ from gemmsmith.api import shortcuts
 from gemmsmith.api.operands import OF_FLOATS, PackedRhs, read_operand
 from gemmsmith.api.quantized import Quantized, Requantize, assemble
 from gemmsmith.api.results import read_keywords
-from gemmsmith.api.route import Route, find_route
+from gemmsmith.api.route import UNTUNED, Route, find_route
 from gemmsmith.api.shortcut_source import ONE, Call, Shortcut
 from gemmsmith.api.sites import find_device
 from gemmsmith.arrays import Array, inspect
 from gemmsmith.backend import Device, Native
 from gemmsmith.dtypes import SCALAR_TYPES
 from gemmsmith.parameters import Parameters, read_factors
+from gemmsmith.problem import Product
 from gemmsmith.stages import Stage
 
 _NAMES = (str, type(None), Device)  # the ways to give a device that mean the same on every call
@@ -127,6 +128,13 @@ def validate(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords:
     _bind(a, b, **keywords)
 
 
+def problem_of(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any) -> Product:
+    """What the device is asked for by such a call."""
+    route, _, _, _, (of_a, of_b, added, _, _) = _bind(a, b, config=UNTUNED, **keywords)
+    route.prepare(of_a.reach * of_b.reach, added.reach, route.writes_out)
+    return route.prepared_problems()[-1]
+
+
 class Plan:
     """A `matmul` call that is checked and compiled ahead. It takes `matmul`'s keywords and keeps no array."""
 
@@ -159,5 +167,6 @@ class Plan:
             result = shortcut(a, b, bias, out, self._activation, self._requantize, self._alpha, self._beta)
             if result is not None:
                 self._shortcut = shortcut
+                shortcuts.plans.add(self)
                 return result
         return matmul(a, b, bias=bias, out=out, **self._keywords)

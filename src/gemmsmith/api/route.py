@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
@@ -16,12 +17,16 @@ from gemmsmith.api.sites import locate
 from gemmsmith.api.sweeps import access, copy_into
 from gemmsmith.arrays import NUMPY, Signature
 from gemmsmith.arrays.kind import CudaLibrary
-from gemmsmith.backend import Direct, Launch, Native
+from gemmsmith.backend import Device, Direct, Launch, Native
 from gemmsmith.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType, as_dtype, is_float, limits
+from gemmsmith.errors import DeviceError
 from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.parameters import UNIT_FACTORS
 from gemmsmith.problem import Access, Product, merge_axes
 from gemmsmith.sizes import power_of_two
+
+UNTUNED = "untuned"
+"""As `config=`, leaves the choice to the heuristic, whatever has been tuned."""
 
 _INT32_MAX = limits(INT32)[1]
 _MAX_FOLDED_ROWS = 1 << 30
@@ -54,7 +59,8 @@ class Route:
         a.check("a")
         b.check("b")
         check_pairing(a, b)
-        self.a, self.b, self.keywords, self.out, self.config = a, b, keywords, out, config
+        self.a, self.b, self.keywords, self.out = a, b, keywords, out
+        self.config, self._may_be_tuned = None if config == UNTUNED else config, config is None
         self._measure(a.layout.shape, b.layout.shape)
         self.is_float, self.sums_in_half = is_float(a.layout.dtype), _sums_in_half(accumulator, a.layout.element)
         if self.is_float:
@@ -75,7 +81,7 @@ class Route:
         self.delivers_as_is = site.kind.takes_natives and site.kind.on_host == (self.device.place is None)
         self.may_have_shortcut = isinstance(a.layout.kind, CudaLibrary) and b.layout.kind is a.layout.kind
         self._launches: dict[tuple[Any, ...], Launch] = {}
-        self.device.check(self._problem(_Variant(self.writes_out)), config)
+        self.device.check(self._problem(_Variant(self.writes_out)), self.config)
 
     def _measure(self, a: tuple[int, ...], b: tuple[int, ...]) -> None:
         self.m, self.k = (1, *a)[-2:]
@@ -161,11 +167,30 @@ class Route:
         is_far = self.is_float and term_reach > _BYTE_REACH
         key = into_out and not needs_check, bound > _INT32_MAX, wide_sum, bias_room, is_far  # cheaper than a _Variant
         if key not in self._launches:
-            problem = self._problem(_Variant(*key))
-            self._launches[key] = _do_nothing if 0 in self.shape else self.device.product(problem, self.config)
+            self._launches[key] = _do_nothing if 0 in self.shape else self._launch(key)
             if needs_check:  # so that a plan has compiled these too
                 narrow(self.device, self.device.upload(np.zeros(2, INT64)), self.device.empty((2,), INT32))
         return self._launches[key], needs_check
+
+    def _launch(self, key: tuple[Any, ...]) -> Launch:
+        """A tuned config gives way to the heuristic unless it fits this call, compiles, and launches."""
+        device, launches, problem = self.device, self._launches, self._problem(_Variant(*key))
+        tuned = _tuned_launch(device, problem) if self._may_be_tuned else None
+        if tuned is None:
+            return device.product(problem, self.config)
+
+        def first_launch(arrays: tuple[Native, ...]) -> None:
+            try:
+                tuned(arrays)
+                launches[key] = tuned
+            except (DeviceError, MemoryError):
+                launches[key] = device.product(problem, None)
+                launches[key](arrays)
+
+        return first_launch
+
+    def prepared_problems(self) -> list[Product]:
+        return [self._problem(_Variant(*key)) for key in self._launches]
 
     def least_reach(self, term_reach: int) -> int:
         """The launch for a reach serves smaller ones too, down to this."""
@@ -193,6 +218,16 @@ class Route:
         result = out if into_out else device.empty(self.shape, self.dtype)
         launch((result, *arrays))
         return copy_into(device, out, result) if self.writes_out and not into_out else result
+
+
+def _tuned_launch(device: Device, problem: Product) -> Launch | None:
+    from gemmsmith import tuned  # here, so that importing gemmsmith does not wait for it
+
+    if (config := tuned.config_for(device, problem)) is not None:
+        with suppress(ValueError, DeviceError):
+            device.check(problem, config)
+            return device.tuned_product(problem, config)
+    return None
 
 
 def _sums_in_half(accumulator: object, operands: DType) -> bool:

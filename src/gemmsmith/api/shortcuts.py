@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from typing import Any
+from weakref import WeakSet
 
 from gemmsmith.api.quantized import Affine
-from gemmsmith.api.route import Route
+from gemmsmith.api.route import Route, find_route
 from gemmsmith.api.shortcut_source import Call, Shortcut, make_shortcut
 
 _MOST_KEYS = 1024
@@ -22,6 +23,15 @@ class _Entry:
 
 
 known: dict[object, _Entry] = {}
+plans: WeakSet[Any] = WeakSet()  # those that hold a shortcut
+
+
+def forget_calls() -> None:
+    """Make each call choose its kernels afresh, in plans too."""
+    find_route.cache_clear()
+    known.clear()
+    while plans:
+        plans.pop()._shortcut = None
 
 
 def _key(a: Any, b: Any, keywords: tuple[object, ...]) -> object:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from gemmsmith.dtypes import BYTES, DType
 from gemmsmith.kernels.cpu.target import Target
@@ -18,22 +17,56 @@ _CACHED_BYTES = 16 << 20
 _BYTES_PER_ROW = 1 << 20
 
 
-@dataclass(frozen=True)
-class Blocked:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Config:
+    """A field that is left as it is, is chosen by the heuristic.
+
+    With `swapped`, the kernel computes `b.mT @ a.mT`, so that block_m runs along N. Up to `threads` share the work,
+    and each may take one of K's `pieces`. A task computes block_m × block_n results, block_k steps of K at a time:
+    these are rounded up to whole vectors or panels, and held to what the kernel's sums and accuracy allow.
+    """
+
+    swapped: bool | None = None
+    threads: int = 0
+    pieces: int = 0
+    block_n: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name == "swapped":
+                if value is not None and type(value) is not bool:
+                    raise TypeError(f"{type(self).__name__}'s swapped is {value!r}; pass True, False or None")
+            elif type(value) is not int or value < 0:
+                raise ValueError(f"{type(self).__name__}'s {name} is {value!r}; use a whole number, or 0 to leave it")
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value}" for name, value in vars(self).items() if value or value is False)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Blocked(Config):
     """As `config=`, forces the general kernel, which packs B into panels."""
 
+    block_m: int = 0
+    block_k: int = 0
 
-@dataclass(frozen=True)
-class FewRows:
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class FewRows(Config):
     """As `config=`, forces the kernel that reads B in place, once for every few rows of A."""
 
+    block_k: int = 0
 
-@dataclass(frozen=True)
-class Tiny:
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Tiny(Config):
     """As `config=`, forces the kernel that keeps B in registers. K must be small."""
 
+    block_m: int = 0
 
-Config: TypeAlias = Blocked | FewRows | Tiny
+
+KERNELS = (Blocked, FewRows, Tiny)
 
 
 def _tiny_depth(problem: Product, target: Target) -> int:
@@ -48,7 +81,9 @@ def tiny_width(problem: Product, target: Target) -> int:
 
 
 def check(problem: Product, target: Target, config: object) -> None:
-    if config is not None and not isinstance(config, Config):
+    if config is None:
+        return
+    if not isinstance(config, KERNELS):
         raise TypeError(f"config is {config!r}, which is not for the CPU; use a record from gemmsmith.cpu")
     if problem.packed and isinstance(config, FewRows | Tiny):
         raise ValueError(f"config is {config!r}, which cannot read packed weights; use Blocked()")
@@ -56,6 +91,8 @@ def check(problem: Product, target: Target, config: object) -> None:
         raise ValueError(f"config is {config!r}, which cannot sum in float16; use Blocked()")
     if isinstance(config, Tiny) and problem.k > (most := _tiny_depth(problem, target)):
         raise ValueError(f"config is {config!r}, but K is {problem.k}; it takes at most {most} here")
+    if config.swapped and not _can_transpose(problem):
+        raise ValueError(f"config is {config!r}, but packed or widened weights must stay on the right; unset swapped")
 
 
 def _b_bytes(problem: Product) -> int:
@@ -98,9 +135,14 @@ def _most_rows_in_place(problem: Product, target: Target) -> int:
     return min(max(_b_bytes(problem) // _BYTES_PER_ROW, _USUAL_FLOAT_ROWS), MOST_FLOAT_ROWS)
 
 
+def _can_transpose(problem: Product) -> bool:
+    """Only B can be packed or widened."""
+    return not (problem.packed or (problem.is_float and problem.b.dtype in BYTES))
+
+
 def wants_transposing(problem: Product, target: Target) -> bool:
-    """Kernels are vectorised along rows of the result, and only rows can be few. Only B can be packed or widened."""
-    if problem.packed or (problem.is_float and problem.b.dtype in BYTES):
+    """Kernels are vectorised along rows of the result, and only rows can be few."""
+    if not _can_transpose(problem):
         return False
     m, n, few = problem.m, problem.n, FEW_ROWS
     if problem.is_float:  # more columns than these fill their vectors, and repay turning A

@@ -31,6 +31,9 @@ class Axis(NamedTuple):
     def block(self, blocks: int) -> int:
         return round_up(ceil_div(self.size, max(blocks, self.least_blocks)), self.unit)
 
+    def fitted(self, length: int) -> int:
+        return round_up(min(length, self.size, self.limit), self.unit)
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -41,15 +44,20 @@ class Cut:
     n: int
     threads: int
 
+    def forced(self, rows: Axis, m: int, columns: Axis, n: int) -> Cut:
+        """With blocks of about these sizes. A size of 0 stays as it is."""
+        m, n = rows.fitted(m) if m else self.m, columns.fitted(n) if n else self.n
+        return Cut(self.items if m >= rows.size and n >= columns.size else 1, m, n, self.threads)
 
-def _threads_for(work: float) -> int:
-    return max(1, min(thread_count(), int(work // _WORK_PER_THREAD)))
+
+def _threads_for(work: float, wanted: int) -> int:
+    return max(1, min(thread_count(), wanted or int(work // _WORK_PER_THREAD)))
 
 
-def cut(items: int, rows: Axis, columns: Axis, work: float, prefers_columns: bool = False) -> Cut:
+def cut(items: int, rows: Axis, columns: Axis, work: float, prefers_columns: bool = False, threads: int = 0) -> Cut:
     """Blocks that are just small enough to keep all threads busy until the end."""
-    worthwhile, threads = int(work // _WORK_PER_THREAD), _threads_for(work)
-    tasks = threads * min(_TASKS_PER_THREAD, 2 * worthwhile // threads) if threads > 1 else 1
+    worthwhile, threads = int(work // _WORK_PER_THREAD), _threads_for(work, threads)
+    tasks = threads * min(_TASKS_PER_THREAD, max(2 * worthwhile // threads, 1)) if threads > 1 else 1
     blocks = rows.least_blocks * columns.least_blocks
     if items * blocks >= tasks:
         return Cut(items // tasks if blocks == 1 else 1, rows.block(1), columns.block(1), threads)
@@ -59,9 +67,9 @@ def cut(items: int, rows: Axis, columns: Axis, work: float, prefers_columns: boo
     return Cut(1, block_m, block_n, threads)
 
 
-def even_cut(items: int, rows: Axis, columns: Axis, work: float, extra_rows: int) -> Cut:
+def even_cut(items: int, rows: Axis, columns: Axis, work: float, extra_rows: int, threads: int) -> Cut:
     """For tasks that each pay `extra_rows` to read B: few large blocks, which the threads share evenly."""
-    threads = _threads_for(work)
+    threads = _threads_for(work, threads)
 
     def duration(block: tuple[int, ...]) -> int:
         m, n = block

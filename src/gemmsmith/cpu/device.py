@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gemmsmith.backend import Device, Launch
+from gemmsmith.backend import Device, Identity, Launch, Space
 from gemmsmith.cpu import configs
-from gemmsmith.cpu.jit import addresses, host_target
-from gemmsmith.cpu.jobs import Job, packing_job, product_job, sweep_job
+from gemmsmith.cpu.arrangement import arrange
+from gemmsmith.cpu.jit import addresses, compiler_name, host_target
+from gemmsmith.cpu.jobs import Job, packing_job, sweep_job
 from gemmsmith.cpu.keys import packed_storage
+from gemmsmith.cpu.space import CpuSpace
 from gemmsmith.cpu.splits import Split
 from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
 from gemmsmith.kernels.cpu.microkernel import microkernels
 from gemmsmith.kernels.cpu.panels import packed_size
 from gemmsmith.kernels.cpu.target import Target
-from gemmsmith.kernels.cpu.task import NOTES_BYTES
 from gemmsmith.problem import Access, Product, Sweep
-from gemmsmith.sizes import ceil_div, round_up
+from gemmsmith.records import fields_of, record_from
+from gemmsmith.sizes import ceil_div
 
 
 class CpuDevice(Device):
@@ -49,26 +52,31 @@ class CpuDevice(Device):
     def may_overlap(self, out: np.ndarray, arrays: tuple[np.ndarray, ...]) -> bool:
         return any([np.may_share_memory(out, array) for array in arrays if array.shape])  # noqa: C419 (quicker)
 
-    def check(self, problem: Product, config: object) -> None:
+    def identity(self) -> Identity:
+        return Identity("cpu", f"{self.target.cpu}, {thread_count()} threads", compiler_name())
+
+    def space(self, problem: Product) -> Space:
+        return CpuSpace(problem, self.target)
+
+    def config_fields(self, config: Any) -> dict[str, Any]:
+        return fields_of(config)
+
+    def read_config(self, fields: Mapping[str, Any]) -> object:
+        return record_from(fields, configs.KERNELS)
+
+    def check(self, problem: Product, config: Any) -> None:
         configs.check(problem, self.target, config)
+        if config is not None and problem.count * problem.m * problem.n:
+            arrange(problem, self.target, config)
 
-    def product(self, problem: Product, config: object) -> Launch:
-        if problem.packed and configs.packs_as_columns(problem.b.dtype, problem.n, self.target):
-            strides = (*problem.b.strides[:-2], int(problem.k > 1), problem.k * (problem.n > 1))
-            problem = replace(problem, packed=False, b=replace(problem.b, strides=strides))
-        if not configs.wants_transposing(problem, self.target):
-            return self._oriented_product(problem, config)
-        launch = self._oriented_product(problem.transposed(), config)
-        return lambda arrays: launch((arrays[0], arrays[2], arrays[1], *arrays[3:]))
+    def product(self, problem: Product, config: Any) -> Launch:
+        _, is_swapped, split, job = arrange(problem, self.target, config)
+        launch = self._split_launch(split, job) if split else self._launch(job)
+        return (lambda arrays: launch((arrays[0], arrays[2], arrays[1], *arrays[3:]))) if is_swapped else launch
 
-    def _oriented_product(self, problem: Product, config: object) -> Launch:
-        split = Split.of(problem)
-        if split is None:
-            return self._launch(product_job(problem, self.target, config))
-        job = product_job(split.product(), self.target, config)
-        parts = {"short_parts": split.parts - 1, "part_k": split.depth}
-        multiply, finish = self._launch(replace(job, numbers=job.numbers | parts)), self.sweep(split.sweep())
-        shape, dtype = split.shape, problem.epilogue.product_dtype
+    def _split_launch(self, split: Split, job: Job) -> Launch:
+        multiply, finish = self._launch(job), self.sweep(split.sweep())
+        shape, dtype = split.shape, split.whole.epilogue.product_dtype
 
         def launch(arrays: tuple[np.ndarray, ...]) -> None:
             partials = np.empty(shape, dtype)
@@ -112,11 +120,9 @@ class CpuDevice(Device):
             "blocks_m": blocks_m,
             "blocks_n": blocks_n,
         }
-        offset = NOTES_BYTES
-        for name, size in job.areas.items():
-            numbers[f"scratch.{name}"] = offset
-            offset += round_up(size, 64)
-        assert offset <= SCRATCH_BYTES
+        *offsets, end = job.scratch_offsets()
+        numbers |= {f"scratch.{name}": offset for name, offset in zip(job.areas, offsets, strict=True)}
+        assert end <= SCRATCH_BYTES
         tiles = job.tiles
         callees = addresses(microkernels(tiles), self.target, tuple(tiles.names)) if tiles else ()
         return shared_pool().launcher(job.source.table(numbers, job.batch, job.accesses, callees), threads)

@@ -27,6 +27,10 @@ def host_target() -> Target:
     return describe(triple, llvm.get_host_cpu_name(), host_features(), absent)
 
 
+def compiler_name() -> str:
+    return "LLVM {}.{}".format(*llvm.llvm_version_info)
+
+
 def _machine(target: Target) -> Any:
     family = llvm.Target.from_triple(target.triple)
     return family.create_target_machine(target.cpu, target.features, _OPTIMIZATION, jit=True)

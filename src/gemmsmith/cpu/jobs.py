@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 
 from gemmsmith.cpu.configs import (
     FEW_ROWS,
     MOST_FLOAT_ROWS,
     Blocked,
+    Config,
     FewRows,
     Tiny,
     a_exceeds_cache,
-    choose,
     exceeds_cache,
     tiny_width,
 )
@@ -28,7 +29,7 @@ from gemmsmith.kernels.cpu.panels import packed_size, weights_kernel
 from gemmsmith.kernels.cpu.rows import BAND_ROWS
 from gemmsmith.kernels.cpu.sweep import sweep_kernel
 from gemmsmith.kernels.cpu.target import Recoding, Storage, Target
-from gemmsmith.kernels.cpu.task import Source, Walk, b_slot, result_slot
+from gemmsmith.kernels.cpu.task import NOTES_BYTES, Source, Walk, b_slot, result_slot
 from gemmsmith.kernels.cpu.tiny import CHAINS, STAGED_ROWS, SizeClass, tiny_kernel
 from gemmsmith.kernels.cpu.vectors import LINE
 from gemmsmith.problem import Access, Product, Sweep
@@ -65,10 +66,18 @@ class Job:
     areas: dict[str, int]
     tiles: Tiles | None = None
 
+    def scratch_offsets(self) -> list[int]:
+        """Of each area, and then of their end."""
+        return list(accumulate((round_up(size, LINE) for size in self.areas.values()), initial=NOTES_BYTES))
 
-def product_job(problem: Product, target: Target, config: object) -> Job:
-    planners = {Blocked: _blocked, FewRows: _few_rows, Tiny: _tiny}
-    return planners[type(config or choose(problem, target))](problem, target)
+
+def product_job(problem: Product, target: Target, config: Config) -> Job:
+    if isinstance(config, Blocked):
+        return _blocked(problem, target, config)
+    if isinstance(config, FewRows):
+        return _few_rows(problem, target, config)
+    assert isinstance(config, Tiny)
+    return _tiny(problem, target, config)
 
 
 def _sizes(problem: Product) -> dict[str, int]:
@@ -81,12 +90,12 @@ def _work(problem: Product, target: Target, extra_rows: int) -> float:
     return problem.count * ceil_div(problem.n, target.lanes) * per_vector
 
 
-def _cut(problem: Product, target: Target, rows: Axis, columns: Axis, extra_rows: int) -> Cut:
+def _cut(problem: Product, target: Target, rows: Axis, columns: Axis, extra_rows: int, threads: int) -> Cut:
     m, n, k = problem.m, problem.n, problem.k
     # Threads that share columns each pack them. Threads that share rows each read those, and fight over the
     # lines of the result where their blocks meet.
     prefers_columns = m * (k + _SHARED_LINE_COST) < _PACKING_COST * n * k
-    return cut(problem.count, rows, columns, _work(problem, target, extra_rows), prefers_columns)
+    return cut(problem.count, rows, columns, _work(problem, target, extra_rows), prefers_columns, threads)
 
 
 def _copy_stride(target: Target, depth: int) -> int:
@@ -94,12 +103,16 @@ def _copy_stride(target: Target, depth: int) -> int:
     return (ceil_div(depth * target.dot.element_bytes, LINE) | 1) * LINE
 
 
-def _piece_depth(problem: Product, a_is_column_major: bool) -> int:
+def _piece_depth(problem: Product, a_is_column_major: bool, wanted: int) -> int:
     """How much of K the blocked kernel takes at a time."""
     k, b = problem.k, problem.b
     # Narrow blocks of such a B fall in a few cache sets, and so few rows cannot hide that. Wide ones do not.
     collides = b.column_stride == 1 and b.row_stride % 1024 == 0 and min(k, problem.n) > 1024
-    if collides and problem.m <= 32:
+    if wanted:
+        most = min(wanted, _FLOAT_PIECE if problem.is_float else _MAX_UNBROKEN_K // (1 + (k > _MAX_UNBROKEN_K)))
+        if k <= round_up(most, LINE):
+            return k
+    elif collides and problem.m <= 32:
         most = 256
     elif problem.is_float and k > _FLOAT_PIECE:
         # Such an A is dear to read, and is read for each block of B, so make those wide.
@@ -137,10 +150,10 @@ def _blocked_variant(problem: Product, key: ProductKey, packed: Storage | None, 
     return Variant(tiles, packed, copies_a, depth < problem.k)
 
 
-def _blocked(problem: Product, host: Target) -> Job:
+def _blocked(problem: Product, host: Target, config: Blocked) -> Job:
     key = product_key(problem, host, keeps_b=False)
     target, is_column_major = key.target, key.walk("a") is Walk.ALONG_COLUMNS
-    depth = _piece_depth(problem, is_column_major)
+    depth = _piece_depth(problem, is_column_major, config.block_k)
     packed, in_pieces = packed_storage(host, problem.b.dtype) if problem.packed else None, depth < problem.k
     variant = _blocked_variant(problem, key, packed, depth)
     tiles, storage, height = variant.tiles, variant.tiles.b, variant.tiles.rows
@@ -152,14 +165,16 @@ def _blocked(problem: Product, host: Target) -> Job:
     widest = min(half_of_l2 // column_bytes, _MAX_BLOCK_N)
     if tiles.shares_prefetching and (in_pieces or exceeds_cache(problem)):
         widest = tiles.width  # so that the weights are used in the order in which they lie
+    widest = min(round_up(config.block_n, tiles.width), _MAX_BLOCK_N) or widest
     columns = Axis(problem.n, tiles.width, max(widest // tiles.width, 1) * tiles.width)
     rows = Axis(problem.m, BAND_ROWS if turns_a else height, problem.m)
     extra_rows = 4 if problem.packed else 12
     if in_pieces:  # each task reads B afresh, and keeps its totals in the scratch
-        work = _work(problem, target, extra_rows)
-        block = even_cut(problem.count, rows._replace(limit=10 * BAND_ROWS), columns, work, extra_rows)
+        rows, work = rows._replace(limit=10 * BAND_ROWS), _work(problem, target, extra_rows)
+        block = even_cut(problem.count, rows, columns, work, extra_rows, config.threads)
     else:
-        block = _cut(problem, target, rows, columns, extra_rows)
+        block = _cut(problem, target, rows, columns, extra_rows, config.threads)
+    block = block.forced(rows, config.block_m, columns, config.block_n)
 
     numbers = _sizes(problem) | {
         "block_k": depth,
@@ -185,7 +200,7 @@ def _blocked(problem: Product, host: Target) -> Job:
     return Job(blocked_kernel(key, variant), problem.batch, problem.accesses, block, numbers, areas, tiles)
 
 
-def _few_rows(problem: Product, host: Target) -> Job:
+def _few_rows(problem: Product, host: Target, config: FewRows) -> Job:
     key = product_key(problem, host, keeps_b=True)
     target, is_column_major = key.target, key.walk("b") is Walk.ALONG_COLUMNS
     if problem.is_float:
@@ -196,11 +211,12 @@ def _few_rows(problem: Product, host: Target) -> Job:
         deepest = _FLOAT_PIECE // 2 if turns > 1 and is_column_major else 4 * _FLOAT_PIECE
     else:
         turns, height, deepest = 1, 1 if problem.m == 1 else FEW_ROWS, EXACT_DEPTH // 2
-    padded, depth = turns * height, min(max(problem.k, 1), deepest)
+    padded, depth = turns * height, min(max(problem.k, 1), deepest, round_up(config.block_k, LINE) or deepest)
     # A row-major B streams best in wide stripes, as long as their accumulators stay in L1.
     widest = 256 if is_column_major else max(round_up(_MAX_BLOCK_N // padded, _WHOLE_VECTORS), 512)
+    widest = min(round_up(config.block_n, _WHOLE_VECTORS), _MAX_BLOCK_N) or widest
     rows, columns = Axis(problem.m, padded, padded), Axis(problem.n, _WHOLE_VECTORS, widest)
-    block = _cut(problem, target, rows, columns, extra_rows=4)
+    block = _cut(problem, target, rows, columns, 4, config.threads).forced(rows, 0, columns, config.block_n)
     stride, tile_stride = _copy_stride(target, depth), 4 * block.n + LINE
     areas = {
         "row_sums": _ROW_SUMS_BYTES,
@@ -216,7 +232,7 @@ def _few_rows(problem: Product, host: Target) -> Job:
     return Job(source, problem.batch, problem.accesses, block, numbers, areas)
 
 
-def _tiny(problem: Product, host: Target) -> Job:
+def _tiny(problem: Product, host: Target, config: Tiny) -> Job:
     key = product_key(problem, host, keeps_b=False)
     target = key.target
     groups = power_of_two(ceil_div(problem.k, target.dot.ways))
@@ -226,7 +242,8 @@ def _tiny(problem: Product, host: Target) -> Job:
     source = tiny_kernel(key, SizeClass(groups, groups * target.dot.ways == problem.k, turned, turned == problem.n))
     width = max(width, target.lanes)
     rows, columns = Axis(problem.m, 1, problem.m), Axis(problem.n, width, width)
-    block = _cut(problem, target, rows, columns, extra_rows=problem.m)
+    block = _cut(problem, target, rows, columns, problem.m, config.threads)
+    block = block.forced(rows, config.block_m, columns, config.block_n)
     areas = {"zero_points": 4 * block.n, "rows": 4 * groups * STAGED_ROWS, "tile": CHAINS * target.vector_bytes}
     return Job(source, problem.batch, problem.accesses, block, _sizes(problem), areas)
 

@@ -24,12 +24,17 @@ class Split:
     parts: int
 
     @staticmethod
-    def of(problem: Product) -> Split | None:
-        """None unless it pays."""
+    def of(problem: Product, wanted_parts: int = 0) -> Split | None:
+        """None unless it pays, or is wanted. Raises ValueError if it is wanted and not possible."""
+        is_possible = not (problem.packed or problem.sums_in_half)
+        most = max(min(problem.k // _WHOLE_VECTORS, _MAX_PARTS) * is_possible, 1)
+        if wanted_parts > most:
+            raise ValueError(f"config's pieces is {wanted_parts}, but this product's K can be cut into at most {most}")
+        if wanted_parts:
+            return Split(problem, wanted_parts) if wanted_parts > 1 else None
         threads, side = thread_count(), max(problem.m, problem.n)
         size = problem.k * (problem.m * problem.a.dtype.itemsize + problem.n * problem.b.dtype.itemsize)
         pays = problem.count < threads and side <= _MAX_SIDE and problem.k >= _DEPTH_PER_SIDE * side
-        is_possible = not (problem.packed or problem.sums_in_half)
         return Split(problem, min(2 * threads, _MAX_PARTS)) if pays and size >= _LEAST_BYTES and is_possible else None
 
     @property

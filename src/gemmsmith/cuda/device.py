@@ -15,12 +15,13 @@ import numpy as np
 from gemmsmith.arrays import inspect
 from gemmsmith.arrays.dlpack import OWN_ARRAYS
 from gemmsmith.arrays.kind import CudaLibrary
-from gemmsmith.backend import Device, Direct, Launch, Native, bits_of
+from gemmsmith.backend import Device, Direct, Identity, Launch, Native, bits_of
 from gemmsmith.cache import once
+from gemmsmith.cuda import compiler
 from gemmsmith.cuda.card import Card
 from gemmsmith.cuda.launch import launcher
 from gemmsmith.cuda_runtime import captured
-from gemmsmith.cuda_runtime.driver import checked, cu, follow, gpu_count, is_capturing, on_gpu
+from gemmsmith.cuda_runtime.driver import checked, cu, driver_version, follow, gpu_count, is_capturing, on_gpu
 from gemmsmith.cuda_runtime.pool import pool_of
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.errors import DeviceError
@@ -76,6 +77,11 @@ class CudaDevice(GpuDevice):
     def serving(self, kinds: Iterable[Any]) -> Device:
         libraries = dict.fromkeys(kind if isinstance(kind, CudaLibrary) else OWN_ARRAYS for kind in kinds)
         return device_of(self._index, *libraries) if libraries else self
+
+    def identity(self) -> Identity:
+        return Identity(
+            "cuda", self.description, "CUDA {}.{}, NVRTC {}.{}".format(*driver_version(), *compiler.version())
+        )
 
     def release_memory(self) -> None:
         self._refuse_capture("release memory")

@@ -1,6 +1,6 @@
 """The OpenCL backend, on PyOpenCL."""
 
-from gemmsmith.kernels.gpu.choice import Portable
+from gemmsmith.kernels.gpu.choice import Portable, Way
 from gemmsmith.kernels.gpu.few_rows import FewRows
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.opencl.descriptions import BIFROST, MIDGARD
@@ -13,6 +13,7 @@ __all__ = [
     "OpenClDevice",
     "Portable",
     "Tiled",
+    "Way",
     "default_devices",
     "described_as",
     "device_of_queue",

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pyopencl as cl
 
-from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.backend import Device, Identity, Launch, Native
 from gemmsmith.cache import once
 from gemmsmith.dtypes import DType
 from gemmsmith.kernels.blocks import Blocks
@@ -58,6 +58,10 @@ class OpenClDevice(GpuDevice):
 
     def gpu_for(self, problem: Product) -> Gpu:
         return self._gpu_for_half if problem.sums_in_half else self.gpu
+
+    def identity(self) -> Identity:
+        hardware = self._hardware
+        return Identity("opencl", hardware.name.strip(), f"{hardware.platform.name} {hardware.driver_version}")
 
     def release_memory(self) -> None:
         self._memory.release()

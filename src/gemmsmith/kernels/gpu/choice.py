@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gemmsmith.dtypes import FLOAT32, INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
@@ -13,6 +14,7 @@ from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.operands import Copy, Operand, dense_access
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.problem import Product
+from gemmsmith.records import fields_of, record_from
 from gemmsmith.sizes import ceil_div, round_up
 
 
@@ -22,7 +24,45 @@ class Portable:
 
 
 Config: TypeAlias = Blocks | FewRows | Tiled | Hopper
-Request: TypeAlias = Config | Portable | None
+_COPIES = {copy.name.lower(): copy for copy in Copy}
+
+
+@dataclass(frozen=True)
+class Way:
+    """As `config=`, forces a kernel, about how many `pieces` K is cut into, and how each operand is copied first.
+
+    K is still cut as exactness and accuracy need, and the kernel gets fewer stages if its epilogue needs their room.
+    """
+
+    kernel: Config
+    pieces: int = 1
+    copy_a: str = "none"
+    copy_b: str = "none"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kernel, Config):
+            raise TypeError(f"Way's kernel is {self.kernel!r}; pass the config of a GPU kernel")
+        if type(self.pieces) is not int or self.pieces < 1:
+            raise ValueError(f"Way's pieces is {self.pieces!r}; use 1 or more")
+        for name, copy in {"copy_a": self.copy_a, "copy_b": self.copy_b}.items():
+            if not isinstance(copy, str) or copy not in _COPIES:
+                raise ValueError(f"Way's {name} is {copy!r}; use one of {', '.join(_COPIES)}")
+
+    @property
+    def copies(self) -> tuple[Copy, Copy]:
+        return _COPIES[self.copy_a], _COPIES[self.copy_b]
+
+    def fields(self) -> dict[str, Any]:
+        return vars(self) | fields_of(self.kernel)
+
+    @staticmethod
+    def read(fields: Mapping[str, Any], kernels: Iterable[type]) -> Way:
+        rest = dict(fields)
+        own = {name: rest.pop(name) for name in ("pieces", "copy_a", "copy_b") if name in rest}
+        return Way(record_from(rest, kernels), **own)
+
+
+Request: TypeAlias = Config | Way | Portable | None
 
 _PIECE_MULTIPLE = 256
 # In a longer chain of positive terms, roundings no longer cancel. Tensor cores and `FewRows` add several at a time.

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any, ClassVar
 
-from gemmsmith.backend import Device, Launch, Native
+from gemmsmith.backend import Device, Launch, Native, Space
 from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
-from gemmsmith.kernels.gpu.choice import Request
+from gemmsmith.kernels.gpu.choice import Request, Way
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.operands import dense_access, packed_pitch
 from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
@@ -40,7 +40,7 @@ class GpuDevice(Device):
     def check(self, problem: Product, config: Any) -> None:
         self._check_float64(problem.result())
         if config is not None:
-            if not issubclass(type(config), self.configs):
+            if not issubclass(type(config.kernel if type(config) is Way else config), self.configs):
                 raise TypeError(f"config is {config!r}, which is {self.config_advice}")
             if problem.count * problem.m * problem.n:
                 choose(problem, self.gpu, config, StartsAligned())
@@ -50,7 +50,22 @@ class GpuDevice(Device):
             raise DeviceError(f"this rounding multiplies in float64, which {self} lacks; use another, or the CPU")
 
     def product(self, problem: Product, config: Any) -> Launch:
-        return ProductLaunch(self, problem, config)
+        return ProductLaunch(self, problem, config, config)
+
+    def tuned_product(self, problem: Product, config: Any) -> Launch:
+        """Tuning says nothing about arrays that do not start on chunks."""
+        return ProductLaunch(self, problem, config, None)
+
+    def space(self, problem: Product) -> Space:
+        from gemmsmith.kernels.gpu.space import GpuSpace
+
+        return GpuSpace(problem, self.gpu_for(problem))
+
+    def config_fields(self, config: Way) -> dict[str, Any]:
+        return config.fields()
+
+    def read_config(self, fields: Mapping[str, Any]) -> Way:
+        return Way.read(fields, self.configs)
 
     def sweep(self, problem: Sweep) -> Launch:
         self._check_float64(*problem.results)
@@ -68,14 +83,15 @@ class GpuDevice(Device):
 class ProductLaunch:
     """The kernels depend on whether the arrays start on chunks, which only a call shows."""
 
-    def __init__(self, device: GpuDevice, problem: Product, config: Request):
-        self._device, self._problem, self._config = device, problem, config
+    def __init__(self, device: GpuDevice, problem: Product, config: Request, when_unaligned: Request):
+        self._device, self._problem, self._config, self._when_unaligned = device, problem, config, when_unaligned
         self._launches: dict[tuple[bool, ...], Launch] = {}
         self._ignores_out = not device.gpu.has_warpgroups
         self.when_aligned = self._prepare(StartsAligned())
 
     def _prepare(self, starts_aligned: StartsAligned) -> Launch:
-        schedule = Schedule(self._problem, self._device.gpu_for(self._problem), self._config, starts_aligned)
+        config = self._config if all(starts_aligned) else self._when_unaligned
+        schedule = Schedule(self._problem, self._device.gpu_for(self._problem), config, starts_aligned)
         return self._launches.setdefault(starts_aligned, self._device.launcher(schedule.runs, schedule.scratch))
 
     def __call__(self, arrays: tuple[Native, ...]) -> None:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.values import Varies, named
-from gemmsmith.kernels.gpu.choice import Choice, Portable, Request, unfinished
-from gemmsmith.kernels.gpu.choosing import best_choice
+from gemmsmith.kernels.gpu.choice import Choice, Portable, Request, Way, unfinished
+from gemmsmith.kernels.gpu.choosing import best_choice, followed
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.run import hopper_run
@@ -39,10 +39,21 @@ def _operands(problem: Product, starts_aligned: StartsAligned) -> tuple[Operand,
     return Operand.of(A, problem, starts_aligned.a), Operand.of(B, problem, starts_aligned.b)
 
 
+def as_read(problem: Product, starts_aligned: StartsAligned) -> tuple[Product, tuple[Operand, Operand]]:
+    """The product and its operands, as a choice is made for them."""
+    problem = _unpacked(problem)
+    return problem, _operands(problem, starts_aligned)
+
+
 def choose(problem: Product, gpu: Gpu, config: Request, starts_aligned: StartsAligned) -> Choice:
     """Raises ValueError if the caller's `config` does not fit on the device."""
-    problem = _unpacked(problem)
-    operands = _operands(problem, starts_aligned)
+    problem, operands = as_read(problem, starts_aligned)
+    if isinstance(config, Way):
+        if found := followed(problem, gpu, operands, config):
+            return found
+        if all(starts_aligned):
+            raise ValueError(f"config is {config!r}, which does not fit these operands on this device; leave it out")
+        config = config.kernel  # with the copies that such a start needs
     if isinstance(config, Portable):
         return best_choice(problem, gpu.portable, operands, None)
     return best_choice(problem, gpu, operands, config)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.choice import Choice, Config, piece_depth, unfinished
+from gemmsmith.kernels.gpu.choice import Choice, Config, Way, piece_depth, unfinished
 from gemmsmith.kernels.gpu.choosing import candidates
 from gemmsmith.kernels.gpu.choosing.estimate import cycles
-from gemmsmith.kernels.gpu.choosing.ways import ways_to_run
+from gemmsmith.kernels.gpu.choosing.ways import choice_for, ways_to_run
 from gemmsmith.kernels.gpu.few_rows import FewRows
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
@@ -54,6 +54,14 @@ def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], f
         f"config is {forced!r}, but a group on this device has {gpu.max_threads} threads and "
         f"{gpu.room(getattr(forced, 'residents', 1))} bytes of local memory; use smaller tiles"
     )
+
+
+def followed(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], way: Way) -> Choice | None:
+    """None if the product cannot be run that way on this device."""
+    choice = choice_for(problem, gpu, operands, way)
+    if choice is None or isinstance(choice.config, Blocks):
+        return choice
+    return fitted(problem, gpu, operands, choice, may_shorten=True)
 
 
 def _in_blocks(problem: Product, blocks: Blocks) -> Choice:

@@ -86,7 +86,7 @@ def configs(problem: Product, gpu: Gpu) -> list[Candidate]:
         found += _for_floats(has_mma, is_batch)
     elif not uses_mma:
         found += [Tiled(m, n, 64, warps_m, warps_n, 2) for m, n, warps_m, warps_n in _DOT_TILES]
-    return _few_rows(problem) + [each for each in found if _is_filled(problem, each)]
+    return _few_rows(problem) + [each for each in found if is_filled(problem, each)]
 
 
 def _few_rows(problem: Product) -> list[Candidate]:
@@ -148,7 +148,7 @@ def _hopper(
     return Hopper(block_m, block_n, block_k, consumers, _MOST_STAGES, residents, multicast, 1, swapped)
 
 
-def _is_filled(problem: Product, config: Tiled | Hopper) -> bool:
+def is_filled(problem: Product, config: Tiled | Hopper) -> bool:
     """Whether the result reaches well into a tile. The smallest tiles are always let in."""
     m, n = config.oriented(problem.m, problem.n)
     is_tall_enough = (

@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import product
 
 from gemmsmith.dtypes import BYTES, FLOAT32
+from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.arithmetic import suits_tensor_cores
-from gemmsmith.kernels.gpu.choice import Choice, piece_depth
-from gemmsmith.kernels.gpu.choosing.candidates import Candidate, depth_bytes
+from gemmsmith.kernels.gpu.choice import Choice, Config, Way, piece_depth
+from gemmsmith.kernels.gpu.choosing.candidates import Candidate, can_stream, depth_bytes
 from gemmsmith.kernels.gpu.few_rows import FewRows
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
@@ -27,17 +28,53 @@ def ways_to_run(
     problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], config: Candidate, is_forced: bool
 ) -> Iterator[Choice]:
     """With each set of copies, and each way to cut K."""
+    of_a, of_b = _worthy_copies(problem, gpu, operands, config, is_forced)
+    is_one_chain = _is_one_chain(problem, gpu, config)
+    for copies, (cut, pieces) in product(product(of_a, of_b), _cuts(problem, gpu, operands, config, is_forced)):
+        yield Choice(cut, piece_depth(problem, pieces, is_one_chain), copies)
+
+
+def choice_for(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], way: Way) -> Choice | None:
+    """None if that kernel cannot read these operands, or sum as the product must. It may still lack room."""
+    config = way.kernel
+    if (
+        (problem.sums_in_half and not (isinstance(config, Blocks) and way.pieces == 1))
+        or (isinstance(config, FewRows) and not can_stream(problem, config))
+        or (isinstance(config, Hopper) and not gpu.has_warpgroups)
+        or way.copies not in product(*possible_copies(problem, gpu, operands, config))
+    ):
+        return None
+    return Choice(config, piece_depth(problem, way.pieces, _is_one_chain(problem, gpu, config)), way.copies)
+
+
+def possible_copies(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], config: Config) -> list[list[Copy]]:
+    """For each operand. They include turning it, which the heuristic does only where it must."""
+    if isinstance(config, Blocks):
+        return [[Copy.NONE]] * 2
+    found = _worthy_copies(problem, gpu, operands, config, is_forced=True)
+    for copies, operand in zip(found, operands, strict=True):
+        if isinstance(config, Tiled) and operand.size and not operand.runs_along_k and Copy.ALONG_K not in copies:
+            copies.append(Copy.ALONG_K)
+    return found
+
+
+def _is_one_chain(problem: Product, gpu: Gpu, config: Config) -> bool:
+    if isinstance(config, Tiled):
+        return not uses_tensor_cores(problem, gpu.target, config)
+    return isinstance(config, Blocks)
+
+
+def _worthy_copies(
+    problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], config: Candidate, is_forced: bool
+) -> list[list[Copy]]:
     is_hopper = isinstance(config, Hopper)
-    is_one_chain = isinstance(config, Tiled) and not uses_tensor_cores(problem, gpu.target, config)
     # A forced tile may fit only with aligned rows.
     reuse = (_LEAST_READS, _LEAST_READS) if is_forced else (problem.n, problem.m)
     read_by_wgmma = config.oriented(False, is_hopper)
-    of_a, of_b = (
+    return [
         [copy for copy in _copies(problem, operand, reads, gpu, as_b) if operand.after(copy).is_dense or not is_hopper]
         for operand, reads, as_b in zip(operands, reuse, read_by_wgmma, strict=True)
-    )
-    for copies, (cut, pieces) in product(product(of_a, of_b), _cuts(problem, gpu, operands, config, is_forced)):
-        yield Choice(cut, piece_depth(problem, pieces, is_one_chain), copies)
+    ]
 
 
 def _aligning(floats: Operand) -> Copy:

@@ -1,0 +1,82 @@
+"""The tuning file. Its format, which docs/tuning.md describes, must stay readable by every later release."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import platformdirs
+
+from gemmsmith.backend import Identity
+from gemmsmith.tuned.keys import Workpiece
+
+VERSION = 1
+VARIABLE = "GEMMSMITH_TUNING_FILE"
+
+Entry: TypeAlias = dict[str, Any]
+
+
+def default_path() -> Path:
+    return Path(os.environ.get(VARIABLE) or platformdirs.user_data_path("gemmsmith") / "tuning.json").expanduser()
+
+
+def key_of(entry: object) -> tuple[Identity, Workpiece] | None:
+    """None for an entry that this version does not understand."""
+    if not isinstance(entry, dict):
+        return None
+    identity, workpiece = ([entry.get(name) for name in record._fields] for record in (Identity, Workpiece))
+    if all(type(value) in (str, int) for value in identity + workpiece):
+        return Identity._make(identity), Workpiece._make(workpiece)
+    return None
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The whole document. A missing or empty file has no entries, and a damaged or newer one raises ValueError."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"the tuning file {path} is not a file; name another")
+    try:
+        document = json.loads(path.read_bytes() or "{}")
+    except FileNotFoundError:
+        document = {}
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the tuning file {path} is damaged ({error}); mend it, or move it away") from None
+    match document:
+        case {"version": int(version)} if version > VERSION:
+            raise ValueError(
+                f"the tuning file {path} is of version {version}, and this gemmsmith knows only {VERSION}; "
+                "upgrade gemmsmith, or name another file"
+            )
+        case {"version": 1, "entries": list()}:
+            return dict(document)
+        case dict() if not document:
+            return {"version": VERSION, "entries": []}
+    raise ValueError(
+        f'the tuning file {path} is damaged (it needs a "version" and "entries"); mend it, or move it away'
+    )
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[list[Any]]:
+    """The entries, to change in place. Other writers wait meanwhile, and readers see the old file or the new."""
+    from filelock import FileLock  # which takes long to import
+
+    path = path.resolve()  # so that a link stays one, and all who write through it take the same lock
+    read(path)  # before anything is made beside it
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        document = read(path)
+        yield document["entries"]
+        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+            draft = Path(staging, path.name)
+            with draft.open("w", encoding="utf-8") as stream:
+                print(json.dumps(document, indent=1), file=stream, flush=True)
+                os.fsync(stream.fileno())
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
