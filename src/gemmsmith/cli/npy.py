@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gemmsmith.cli.files import replacing
+from gemmsmith.files import replacing
 
 
 def load(path: Path) -> np.ndarray:

@@ -22,6 +22,8 @@ _WIDE_SIZES = {"block_m": (0, 24, 96, 384), "block_n": (0, 32, 128, 512), "block
 
 
 class CpuSpace(Space):
+    heuristic: Config
+
     def __init__(self, problem: Product, target: Target):
         self._problem, self._target = problem, target
         self._untuned = arrange(problem, target, None)
@@ -66,7 +68,7 @@ class CpuSpace(Space):
         if arranged is None:
             return None
         job = arranged.job
-        return type(config), arranged.is_swapped, job.batch, job.cut, job.numbers.get("block_k")
+        return type(config).__name__, arranged.is_swapped, job.batch, job.cut, job.numbers.get("block_k")
 
     def _arranged(self, config: Config) -> Arrangement | None:
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -45,7 +46,6 @@ class Card:
 
     def function(self, source: Source) -> Any:
         compiler.require_driver_for_compiler(driver_version())
-        options = compiler.options_for(self.capability)
 
         def load(binary: bytes) -> Any:
             with on_gpu(self.index):
@@ -54,9 +54,14 @@ class Card:
                 checked(cu.cuFuncSetAttribute(function, most_local, source.local_bytes))
             return function
 
+        return self.compiled(source, load, owner=self)
+
+    def compiled(self, source: Source, load: Callable[[bytes], Any], owner: object) -> Any:
+        options = compiler.options_for(self.capability)
+
         def build() -> bytes:
             return compiler.compile_source(source.text, options)[0]
 
         return cache.kernel(
-            source.text, " ".join(options), "NVRTC {}.{}".format(*compiler.version()), build, load, owner=self
+            source.text, " ".join(options), "NVRTC {}.{}".format(*compiler.version()), build, load, owner
         )

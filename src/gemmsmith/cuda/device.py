@@ -29,6 +29,7 @@ from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.device import GpuDevice, ProductLaunch
 from gemmsmith.kernels.gpu.few_rows import FewRows
+from gemmsmith.kernels.gpu.frame import Source
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
@@ -167,6 +168,9 @@ class CudaDevice(GpuDevice):
 
     def starts_aligned(self, array: Native) -> bool:
         return not _as_number(array) % CHUNK
+
+    def precompile(self, source: Source) -> None:
+        self._card.compiled(source, lambda binary: None, owner=None)
 
     def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
         steps = [launcher(self._card, run, self._stream) for run in runs]

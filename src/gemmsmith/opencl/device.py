@@ -18,13 +18,14 @@ from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.choice import Portable
 from gemmsmith.kernels.gpu.device import GpuDevice
 from gemmsmith.kernels.gpu.few_rows import FewRows
+from gemmsmith.kernels.gpu.frame import Source
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.opencl.descriptions import Description
 from gemmsmith.opencl.launch import launcher
 from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
-from gemmsmith.opencl.programs import computes_in_half, describe, driver_errors
+from gemmsmith.opencl.programs import computes_in_half, describe, driver_errors, precompile
 from gemmsmith.problem import Product
 
 
@@ -60,8 +61,7 @@ class OpenClDevice(GpuDevice):
         return self._gpu_for_half if problem.sums_in_half else self.gpu
 
     def identity(self) -> Identity:
-        hardware = self._hardware
-        return Identity("opencl", hardware.name.strip(), f"{hardware.platform.name} {hardware.driver_version}")
+        return Identity("opencl", self.description, self._hardware.driver_version)
 
     def release_memory(self) -> None:
         self._memory.release()
@@ -84,6 +84,10 @@ class OpenClDevice(GpuDevice):
 
     def starts_aligned(self, array: Native) -> bool:
         return starts_aligned(array)
+
+    def precompile(self, source: Source) -> None:
+        with driver_errors():
+            precompile(self._memory.queue, source.text)
 
     def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
         return launcher(self._memory, runs, scratch)

@@ -41,7 +41,7 @@ def _rounds_division(device: cl.Device) -> bool:
     return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
 
 
-def build(queue: cl.CommandQueue, source: str) -> cl.Program:
+def build(queue: cl.CommandQueue, source: str, owner: object = None) -> cl.Program:
     context, device = queue.context, queue.device
     options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * _rounds_division(device)
     fresh: list[cl.Program] = []
@@ -60,7 +60,13 @@ def build(queue: cl.CommandQueue, source: str) -> cl.Program:
         return fresh[0] if fresh else compiled(cl.Program(context, [device], [binary]))
 
     target = f"{device.platform.version}, {device.name}, {device.driver_version}"
-    return cache.kernel(source, options, target, from_source, from_binary, owner=(context, device))
+    return cache.kernel(source, options, target, from_source, from_binary, owner=(context, device, owner))
+
+
+def precompile(queue: cl.CommandQueue, source: str) -> None:
+    """Also loads the binary, as another process will: some drivers only then finish it, and keep the result."""
+    build(queue, source)
+    build(queue, source, owner=precompile)
 
 
 def computes_in_half(queue: cl.CommandQueue) -> bool:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import Any, TypeAlias
 import platformdirs
 
 from gemmsmith.backend import Identity
+from gemmsmith.files import check_writable, replacing
 from gemmsmith.tuned.keys import Workpiece
 
 VERSION = 1
@@ -61,22 +60,20 @@ def read(path: Path) -> dict[str, Any]:
     )
 
 
+def check_editable(path: Path) -> None:
+    read(path)
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    check_writable(path)
+
+
 @contextmanager
 def editing(path: Path) -> Iterator[list[Any]]:
     """The entries, to change in place. Other writers wait meanwhile, and readers see the old file or the new."""
     from filelock import FileLock  # which takes long to import
 
-    path = path.resolve()  # so that a link stays one, and all who write through it take the same lock
-    read(path)  # before anything is made beside it
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
+    check_editable(path)
+    with FileLock(f"{path.resolve()}.lock"):
         document = read(path)
         yield document["entries"]
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            draft = Path(staging, path.name)
-            with draft.open("w", encoding="utf-8") as stream:
-                print(json.dumps(document, indent=1), file=stream, flush=True)
-                os.fsync(stream.fileno())
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
+        with replacing(path) as stream:
+            stream.write(json.dumps(document, indent=1).encode() + b"\n")

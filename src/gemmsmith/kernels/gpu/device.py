@@ -13,6 +13,7 @@ from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.gpu.choice import Request, Way
+from gemmsmith.kernels.gpu.frame import Source
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.operands import dense_access, packed_pitch
 from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
@@ -32,6 +33,10 @@ class GpuDevice(Device):
     @abstractmethod
     def launcher(self, runs: Sequence[Run], scratch: Sequence[tuple[int, DType]] = ()) -> Launch:
         """Compile runs over a launch's arrays, followed by scratch arrays of these sizes and dtypes."""
+
+    @abstractmethod
+    def precompile(self, source: Source) -> None:
+        """Leave a kernel in the disk cache, for another process to load."""
 
     def gpu_for(self, problem: Product) -> Gpu:
         """With whatever is found out only when a product needs it."""
