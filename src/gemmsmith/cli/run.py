@@ -12,8 +12,9 @@ import numpy as np
 import typer
 
 import gemmsmith as gs
+from gemmsmith import files
 from gemmsmith.activations import NAMES, Activation, Clamp, Elu, LeakyRelu, Linear, Swish, Tanh
-from gemmsmith.cli import files, npy
+from gemmsmith.cli import npy
 from gemmsmith.cli.devices import DeviceOption
 
 # bfloat16 is missing because a .npy file cannot name it.
