@@ -1,5 +1,7 @@
 """Exact 8-bit and fused float batched matrix multiplication, with the same integer bits on every CPU and GPU."""
 
+import typing
+
 from gemmsmith import activations, stages
 from gemmsmith.api.finish import finish
 from gemmsmith.api.matmul import Plan, matmul, validate
@@ -35,5 +37,21 @@ __all__ = [
     "stages",
     "to_device",
     "to_numpy",
+    "tune",
     "validate",
 ]
+
+if typing.TYPE_CHECKING:
+    from gemmsmith.tuning import tune
+else:
+
+    def __getattr__(name: str) -> object:
+        """The tuner takes as long to import as all the rest."""
+        if name != "tune":
+            raise AttributeError(f"module 'gemmsmith' has no attribute {name!r}")
+        from gemmsmith.tuning import tune
+
+        return tune
+
+    def __dir__() -> list[str]:
+        return [*globals(), "tune"]

@@ -26,6 +26,11 @@ class Outcome:
     error: float | None = None
     """Of a right float answer, as `AnswerKey.error` gives it."""
 
+    @staticmethod
+    def of_error(error: Exception) -> Outcome:
+        first_line = str(error).strip().partition("\n")[0]
+        return Outcome("failed", reason=f"{type(error).__name__}: {first_line}")
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -84,8 +89,7 @@ def check_and_time(
             contender = trial.prepare()
             outcomes[trial.name] = _check(trial, contender)
         except Exception as error:  # Each library raises its own kinds, and the others can still be timed.
-            first_line = str(error).strip().partition("\n")[0]
-            outcomes[trial.name] = Outcome("failed", reason=f"{type(error).__name__}: {first_line}")
+            outcomes[trial.name] = Outcome.of_error(error)
         if outcomes[trial.name].status == "right":
             right[trial.name] = contender
     announce("timing")

@@ -11,6 +11,7 @@ import torch
 
 import gemmsmith as gs
 from gemmsmith import reference
+from gemmsmith.api.route import UNTUNED
 from gemmsmith.bench.answer_key import difference
 from gemmsmith.bench.comparison import Trial
 from gemmsmith.bench.contender import Contender
@@ -45,21 +46,21 @@ def our_trials(device: gs.Device, workload: Workload) -> list[Trial]:
 
     def plain_call() -> Callable[[], Any]:
         a, b = (copy_to(device.name, x) for x in plain)
-        return lambda: gs.matmul(a, b)
+        return lambda: gs.matmul(a, b, config=UNTUNED)
 
     def quantized_call() -> Callable[[], Any]:
         a, b, bias = operands_on(device.name, workload)
-        return lambda: gs.matmul(a, b, bias=bias, requantize=requantize)
+        return lambda: gs.matmul(a, b, bias=bias, requantize=requantize, config=UNTUNED)
 
     def plain_plan() -> Callable[[], Any]:
         a, b, out = (copy_to(device.name, x) for x in (*plain, np.zeros_like(sums)))
-        plan = gs.Plan(a, b, out=out)
+        plan = gs.Plan(a, b, out=out, config=UNTUNED)
         return lambda: plan(a, b, out=out)
 
     def quantized_plan() -> Callable[[], Any]:
         a, b, bias = operands_on(device.name, workload)
         out = copy_to(device.name, np.zeros_like(requantized))
-        plan = gs.Plan(a, b, bias=bias, requantize=requantize, out=out)
+        plan = gs.Plan(a, b, bias=bias, requantize=requantize, out=out, config=UNTUNED)
         return lambda: plan(a, b, bias=bias, out=out)
 
     return [

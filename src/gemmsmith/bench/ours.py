@@ -1,15 +1,15 @@
-"""gemmsmith as a contender: plain `matmul` calls that each return a new array."""
+"""gemmsmith as a contender: plain, untuned `matmul` calls that each return a new array."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 import gemmsmith as gs
+from gemmsmith.api.route import UNTUNED
 from gemmsmith.bench.contender import Contender, Entry
 from gemmsmith.bench.torch_support import torch_shares
 from gemmsmith.bench.workload import Operand, Operands, Workload, data_of, with_b_zero_point
@@ -20,15 +20,16 @@ OURS = "gemmsmith"
 def our_entry(device: gs.Device, name: str = OURS, *, portable: bool = False) -> Entry:
     if portable and not device.name.startswith("opencl"):
         raise ValueError(f"--portable chooses among OpenCL kernels, and {device.name} has none; add --device opencl")
-    if device.is_gpu and torch_shares(device):
+    if can_replay(device):
         method = f"matmul on torch tensors on {device.name}, CUDA-graph replay"
-        return Entry(name, partial(_prepare_replay, device), method)
+        return Entry(name, lambda workload: Placed(device, workload).replay(UNTUNED), method)
     method = f"matmul on {device.name} with the operands already there, wall time"
     if not portable:
-        return Entry(name, partial(_prepare_calls, device, None), method)
+        return Entry(name, lambda workload: Placed(device, workload).calls(UNTUNED), method)
     from gemmsmith.opencl import Portable
 
-    return Entry(name, partial(_prepare_calls, device, Portable()), f"{method}; only kernels without inline PTX")
+    method += "; only kernels without inline PTX"
+    return Entry(name, lambda workload: Placed(device, workload).calls(Portable()), method)
 
 
 def zero_points_entry(ours: Entry) -> Entry:
@@ -36,35 +37,48 @@ def zero_points_entry(ours: Entry) -> Entry:
     return replace(ours, name="zero points", method=method, variant=with_b_zero_point)
 
 
-def _prepare_calls(device: gs.Device, config: object, workload: Workload) -> Contender:
-    def place() -> Operands:
-        bias = None if workload.bias is None else gs.to_device(workload.bias, device)
-        return gs.to_device(workload.a, device), gs.to_device(workload.b, device), bias
-
-    return Contender(
-        [_call(workload, *place(), config) for _ in range(workload.input_sets)],
-        _to_numpy,
-        synchronize=None if device.name == "cpu" else device.synchronize,
-        on_gpu=device.is_gpu,
-    )
+def can_replay(device: gs.Device) -> bool:
+    return device.is_gpu and torch_shares(device)
 
 
-def _prepare_replay(device: gs.Device, workload: Workload) -> Contender:
-    from gemmsmith.bench.replay import replayed
-    from gemmsmith.bench.tensors import operands_on
+class Placed:
+    """A workload's input sets on a device, which any number of configs may then be timed on."""
 
-    def giving_a_tensor(call: Callable[[], Operand]) -> Callable[[], Any]:
-        return lambda: data_of(call())
+    def __init__(self, device: gs.Device, workload: Workload):
+        self._device, self._workload = device, workload
+        self.sets = [self._place() for _ in range(workload.input_sets)]
 
-    calls = [_call(workload, *operands_on(device.name, workload)) for _ in range(workload.input_sets)]
-    return replayed(device.name, [giving_a_tensor(call) for call in calls])
+    def _place(self) -> Operands:
+        device, workload = self._device, self._workload
+        if can_replay(device):
+            from gemmsmith.bench.tensors import operands_on
+
+            a, b, bias = operands_on(device.name, workload)
+        else:
+            a, b, bias = (x if x is None else gs.to_device(x, device) for x in (workload.a, workload.b, workload.bias))
+        return a, gs.pack_rhs(b) if workload.shape.constant_b else b, bias
+
+    def calls(self, config: object) -> Contender:
+        device = self._device
+        return Contender(
+            [self._call(*operands, config) for operands in self.sets],
+            to_numpy,
+            synchronize=None if device.name == "cpu" else device.synchronize,
+            on_gpu=device.is_gpu,
+        )
+
+    def replay(self, config: object) -> Contender:
+        from gemmsmith.bench.replay import replayed
+
+        def giving_a_tensor(call: Callable[[], Operand]) -> Callable[[], Any]:
+            return lambda: data_of(call())
+
+        return replayed(self._device.name, [giving_a_tensor(call) for call in self.calls(config).calls])
+
+    def _call(self, a: Operand, b: Operand, bias: Any, config: object) -> Callable[[], Operand]:
+        activation, requantize = self._workload.activation, self._workload.requantize
+        return lambda: gs.matmul(a, b, bias=bias, activation=activation, requantize=requantize, config=config)
 
 
-def _call(workload: Workload, a: Operand, b: Operand, bias: Any, config: object = None) -> Callable[[], Operand]:
-    rhs = gs.pack_rhs(b) if workload.shape.constant_b else b
-    activation, requantize = workload.activation, workload.requantize
-    return lambda: gs.matmul(a, rhs, bias=bias, activation=activation, requantize=requantize, config=config)
-
-
-def _to_numpy(result: Operand) -> np.ndarray:
+def to_numpy(result: Operand) -> np.ndarray:
     return np.asarray(gs.to_numpy(data_of(result)))

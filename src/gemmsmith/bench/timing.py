@@ -12,7 +12,6 @@ from gemmsmith.bench.contender import Contender
 
 # A sample is long enough to hide the clock's cost or, on a queue, the wait for its first and last call.
 _SAMPLE_SECONDS = 0.0002
-_QUEUED_SAMPLE_SECONDS = 0.02
 _WARM_UP_SHARE = 0.25
 
 _IDLE_PROBE_SECONDS = 0.025
@@ -25,11 +24,14 @@ class Effort:
     """Each contender is timed for about `seconds` in all, in `rounds` turns.
 
     With a `rest` before each sample, a device never works for long enough to be slowed by its power limit.
+    Contenders that all use one pool of threads need not wait for each other's to go idle.
     """
 
     seconds: float = 0.5
     rounds: int = 5
     rest: float = 0.0
+    queued_sample_seconds: float = 0.02
+    waits_for_idle: bool = True
 
     def __post_init__(self) -> None:
         if not (0 < self.seconds < math.inf and self.rounds >= 1):
@@ -39,14 +41,18 @@ class Effort:
 
 
 def median_seconds(contenders: Mapping[str, Contender], effort: Effort) -> dict[str, float]:
-    """Each contender's time for one product. They take turns, so that a busy spell slows them all."""
+    return {name: statistics.median(times) for name, times in turn_seconds(contenders, effort).items()}
+
+
+def turn_seconds(contenders: Mapping[str, Contender], effort: Effort) -> dict[str, list[float]]:
+    """Each contender's time for one product in each round. They take turns, so that a busy spell slows them all."""
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(effort.rounds):
         for name, contender in contenders.items():
-            if not contender.on_gpu:
+            if effort.waits_for_idle and not contender.on_gpu:
                 _wait_for_idle_threads()
-            turns[name].append(_take_turn(contender, effort.seconds / effort.rounds, effort.rest))
-    return {name: statistics.median(times) for name, times in turns.items()}
+            turns[name].append(_take_turn(contender, effort))
+    return turns
 
 
 def _wait_for_idle_threads() -> None:
@@ -58,20 +64,21 @@ def _wait_for_idle_threads() -> None:
             return
 
 
-def _take_turn(contender: Contender, seconds: float, rest: float) -> float:
-    repeats = _warm_up(contender, seconds * _WARM_UP_SHARE)
+def _take_turn(contender: Contender, effort: Effort) -> float:
+    seconds = effort.seconds / effort.rounds
+    least = _SAMPLE_SECONDS if contender.synchronize is None else effort.queued_sample_seconds
+    repeats = _warm_up(contender, seconds * _WARM_UP_SHARE, least)
     deadline = time.perf_counter() + seconds
     samples: list[float] = []
     while not samples or time.perf_counter() < deadline:
-        if rest:
-            time.sleep(rest)
+        if effort.rest:
+            time.sleep(effort.rest)
         samples.append(_sample(contender, repeats))
     return statistics.median(samples) / (repeats * len(contender.calls) * contender.products_per_call)
 
 
-def _warm_up(contender: Contender, seconds: float) -> int:
-    """Wake threads, caches and clocks, and find how many repeats fill a sample."""
-    least = _SAMPLE_SECONDS if contender.synchronize is None else _QUEUED_SAMPLE_SECONDS
+def _warm_up(contender: Contender, seconds: float, least: float) -> int:
+    """Wake threads, caches and clocks, and find how many repeats fill a sample of the `least` seconds."""
     deadline = time.perf_counter() + seconds
     repeats = 1
     while True:

@@ -13,9 +13,10 @@ from gemmsmith.cli.chart import chart
 from gemmsmith.cli.demo import demo
 from gemmsmith.cli.devices import devices
 from gemmsmith.cli.run import run
+from gemmsmith.cli.tune import tune
 
 _app = typer.Typer(help="Exact 8-bit and fused float batched matrix multiplication.", add_completion=False)
-for _command in (devices, run, bench, chart, demo):
+for _command in (devices, run, bench, tune, chart, demo):
     _app.command()(_command)
 
 

@@ -81,7 +81,7 @@ def bench(
         Path | None, typer.Option(metavar="REPORT.json", help="Write the JSON here too, again after each shape.")
     ] = None,
 ) -> None:
-    """Check gemmsmith's answers, then time it beside each installed peer."""
+    """Check gemmsmith's answers, then time it, untuned, beside each installed peer."""
     effort = Effort(seconds, rounds, rest)
     device = gs.device(device_name)
     recipe = Recipe.of_scorecard(dtype, device.is_gpu, weight_only=weight_only, plain=plain)

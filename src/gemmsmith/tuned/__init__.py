@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -13,44 +13,55 @@ from gemmsmith.problem import Product
 from gemmsmith.tuned import file
 from gemmsmith.tuned.keys import Workpiece, workpiece_of
 
+_UNKNOWN = object()  # the config of an entry that this version does not understand
+
 written: list[Path] = []
 """The files that this process has tuned into, the latest first. They go before the default one."""
 
 
-def config_for(device: Device, problem: Product) -> object:
+def config_for(device: Device, problem: Product, paths: Iterable[Path] | None = None) -> object:
     """None unless one was found. It may not fit the problem."""
     workpiece = workpiece_of(problem)
     if workpiece is None:
         return None
-    for entry in _entries(device, workpiece):
-        with suppress(ValueError, TypeError):
-            return config_in(entry, device)
-    return None
-
-
-def config_in(entry: file.Entry, device: Device) -> object:
-    """None where the heuristic was best. Raises ValueError or TypeError if this version does not understand it."""
-    fields = entry.get("config", ())
-    if fields is None:
-        return None
-    if not isinstance(fields, dict):
-        raise TypeError(f"config is {fields!r}")
-    return device.read_config(fields)
-
-
-def _entries(device: Device, workpiece: Workpiece) -> Iterator[file.Entry]:
-    try:
-        default = [file.default_path()]
-    except (OSError, RuntimeError):  # there is no home directory
-        default = []
-    for path in written + default:
+    for path in _paths() if paths is None else paths:
         try:
             status = path.stat()
         except OSError:
             continue
         for identity, entry in _index(path, status.st_ino, status.st_mtime_ns, status.st_size).get(workpiece, ()):
-            if identity == device.identity():
-                yield entry
+            if identity == device.identity() and (config := _config_in(entry, device)) is not _UNKNOWN:
+                return config
+    return None
+
+
+def store(path: Path, device: Device, workpiece: Workpiece, config: object, notes: file.Entry) -> None:
+    """A config of None says that the heuristic was best. What this version does not understand stays in the file."""
+    identity, fields = device.identity(), None if config is None else device.config_fields(config)
+    entry = identity._asdict() | workpiece._asdict() | {"config": fields} | notes
+    with file.editing(path) as entries:
+        alike = [each for each in entries if file.key_of(each) == (identity, workpiece)]
+        if known := [each for each in alike if _config_in(each, device) is not _UNKNOWN]:
+            known[-1].update(entry)
+        else:
+            entries.append(entry)
+    written[:] = [path, *(each for each in written if each != path)]
+    _index.cache_clear()  # a file system may reuse an inode within one tick of its clock
+
+
+def _config_in(entry: file.Entry, device: Device) -> object:
+    fields = entry.get("config", _UNKNOWN)
+    if isinstance(fields, dict):
+        with suppress(ValueError, TypeError):
+            return device.read_config(fields)
+    return None if fields is None else _UNKNOWN
+
+
+def _paths() -> list[Path]:
+    try:
+        return [*written, file.default_path()]
+    except (OSError, RuntimeError):  # there is no home directory
+        return written
 
 
 @lru_cache(maxsize=8)
@@ -66,9 +77,3 @@ def _index(path: Path, *stamp: int) -> dict[Workpiece, list[tuple[Identity, file
         if key := file.key_of(entry):
             index.setdefault(key[1], []).append((key[0], entry))
     return index
-
-
-def prefer(path: Path) -> None:
-    """From now on, in this process."""
-    written[:] = [path, *(each for each in written if each != path)]
-    _index.cache_clear()  # a file system may reuse an inode within one tick of its clock
