@@ -11,7 +11,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -38,14 +38,17 @@ class Compilers:
         self._threads = ThreadPoolExecutor(max(self.count, 1))
         self._helpers: list[subprocess.Popen[bytes]] = []
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
-        self._asked: set[str] = set()
+        self._asked: dict[str, Future[None]] = {}
         self._is_closed = False
 
     def compile(self, sources: Iterable[Source]) -> None:
         """Returns once all helpers are idle, so that none disturbs a timing."""
-        new = {each.text: each for each in sources if each.text not in self._asked}
-        self._asked.update(new)
-        wait([self._threads.submit(self._ask, source) for source in new.values()])
+        wait([self._begin(source) for source in sources])
+
+    def _begin(self, source: Source) -> Future[None]:
+        if source.text not in self._asked:
+            self._asked[source.text] = self._threads.submit(self._ask, source)
+        return self._asked[source.text]
 
     def _ask(self, source: Source) -> None:
         try:
