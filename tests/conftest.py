@@ -5,6 +5,7 @@ import cuda_variants
 import pytest
 
 import gemmsmith as gs
+from gemmsmith.api.shortcuts import forget_calls
 
 pytest.register_assert_rewrite("support", "floats")
 
@@ -73,3 +74,14 @@ def gpu_device(request):
 @pytest.fixture
 def any_opencl_device():
     return _find("opencl:0")
+
+
+@pytest.fixture
+def tuning_file(tmp_path, monkeypatch):
+    """The path of the default tuning file, for this test alone. Nothing is there yet."""
+    path = tmp_path / "data" / "tuning.json"
+    monkeypatch.setenv("GEMMSMITH_TUNING_FILE", str(path))
+    monkeypatch.setattr("gemmsmith.tuned.written", [])
+    forget_calls()
+    yield path
+    forget_calls()
