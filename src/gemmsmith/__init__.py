@@ -5,7 +5,8 @@ import typing
 from gemmsmith import activations, stages
 from gemmsmith.api.finish import finish
 from gemmsmith.api.matmul import Plan, matmul, validate
-from gemmsmith.api.operands import PackedRhs, pack_rhs
+from gemmsmith.api.operands import PackedLhs, PackedRhs
+from gemmsmith.api.packing import choose_layouts, pack_lhs, pack_rhs, unpack
 from gemmsmith.api.quantize import quantize
 from gemmsmith.api.quantized import Quantized, Requantize
 from gemmsmith.api.sites import devices
@@ -15,6 +16,7 @@ from gemmsmith.backend import Device
 from gemmsmith.epilogue import rounding as _rounding
 from gemmsmith.errors import DeviceError
 from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.packing import LhsLayout, RhsLayout
 
 ROUNDINGS = tuple(_rounding.ROUNDINGS)
 
@@ -23,21 +25,27 @@ __all__ = [
     "Blocks",
     "Device",
     "DeviceError",
+    "LhsLayout",
+    "PackedLhs",
     "PackedRhs",
     "Plan",
     "Quantized",
     "Requantize",
+    "RhsLayout",
     "activations",
+    "choose_layouts",
     "device",
     "devices",
     "finish",
     "matmul",
+    "pack_lhs",
     "pack_rhs",
     "quantize",
     "stages",
     "to_device",
     "to_numpy",
     "tune",
+    "unpack",
     "validate",
 ]
 

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gemmsmith.dtypes import DType
-from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.errors import DeviceError
+from gemmsmith.packing import Packing
+from gemmsmith.problem import Access, Product, Reshape, Sweep
 
 # An array as a backend takes it. It has a `shape`; `arrays.inspect` tells its strides and dtype.
 Native: TypeAlias = Any
@@ -79,6 +81,7 @@ class Device(ABC):
     description: str
     is_gpu: bool
     peaks: Peaks | None = None
+    reads_packings = False  # whether its products take operands in ACL's layouts
 
     place: object
     """Where its arrays say that they live: None for host memory, a CUDA GPU's number, or an OpenCL queue."""
@@ -181,3 +184,18 @@ class Device(ABC):
         A row is a whole number of b's elements. `batch` and `access` are as in a `Product`.
         The layout depends only on the device, the dtype, k and n.
         """
+
+    @abstractmethod
+    def unpack(self, out: Native, packed: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> None:
+        """Fill a dense array from what `pack` returned, which `access` walks as in a `Product`. No size is 0."""
+
+    @abstractmethod
+    def reshape(self, problem: Reshape) -> Launch: ...
+
+    def packings_for(self, count: int, m: int, n: int, dtype: DType) -> tuple[Packing, Packing]:
+        """The ones that suit `count` products of this size best."""
+        raise DeviceError(f"{self} has no kernels that read ACL's layouts; pass device='opencl'")
+
+    def as_image(self, packed: Native) -> Native:
+        """What a launch takes for a packing with `image`."""
+        raise DeviceError(f"layout asks for an image, which {self} cannot read; use image=False, or OpenCL")

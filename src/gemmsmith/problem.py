@@ -10,6 +10,10 @@ from gemmsmith.dtypes import DType
 from gemmsmith.epilogue.formats import loaded, stored
 from gemmsmith.epilogue.output import Epilogue, FloatEpilogue
 from gemmsmith.epilogue.values import Value, Varies
+from gemmsmith.packing import Packing
+from gemmsmith.sizes import batch_strides
+
+MAX_FOLDED_ROWS = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -18,13 +22,15 @@ class Access:
 
     `strides` are in elements: one for each batch axis, then rows, then columns. They may be negative, and
     are 0 along an axis that is broadcast or has size 1. An access `by_value` is a host scalar, which reaches
-    the launch as a 0-d NumPy array on every device.
+    the launch as a 0-d NumPy array on every device. Only the register-blocked kernels meet a `plane_gap`, which is
+    skipped after each plane of rows.
     """
 
     name: str
     dtype: DType
     strides: tuple[int, ...]
     by_value: bool = False
+    plane_gap: int = 0
 
     @property
     def row_stride(self) -> int:
@@ -36,7 +42,7 @@ class Access:
 
     @property
     def varies(self) -> Varies:
-        return Varies(bool(self.row_stride) + 2 * bool(self.column_stride))
+        return Varies(bool(self.row_stride or self.plane_gap) + 2 * bool(self.column_stride))
 
     def transposed(self) -> Access:
         return replace(self, strides=(*self.strides[:-2], self.column_stride, self.row_stride))
@@ -48,7 +54,8 @@ class Product:
 
     `batch` has at least one axis. `k` may be 0, and no other size is. `inputs` are the epilogue's parameters,
     laid over the result; it may leave some unread. A `packed` b is what `Device.pack` returned: its batch
-    strides count elements of b's dtype in that array, and its last two strides are 0.
+    strides count elements of b's dtype in that array, and its last two strides are 0. The same goes for an operand
+    with one of `packings`. If a's is `as_3d`, the last batch axis counts its planes, which share their `weights`.
 
     The `*_offset` flags are false when that operand's zero points are known to be all 0, so that the other
     operand's sums may be skipped. They must not key a kernel, since new zero points compile nothing. Nor must
@@ -74,6 +81,7 @@ class Product:
     bias_room: int = 0
     has_far_zero_points: bool = False
     sums_in_half: bool = False
+    packings: tuple[Packing | None, Packing | None] = (None, None)
 
     @property
     def is_float(self) -> bool:
@@ -86,6 +94,20 @@ class Product:
     @property
     def count(self) -> int:
         return prod(self.batch)
+
+    @property
+    def weights(self) -> tuple[Access, ...]:
+        """What is read along K for each column. A float kernel takes b's zero points out as it does so."""
+        return (self.b, *self.zero_points * self.is_float)
+
+    @property
+    def shares_weights(self) -> bool:
+        """Along the last batch axis."""
+        return not any(each.strides[-3] for each in self.weights)
+
+    def over(self, batch: tuple[int, ...], accesses: Sequence[Access]) -> Product:
+        out, a, b, *inputs = accesses
+        return replace(self, batch=batch, out=out, a=a, b=b, inputs=tuple(inputs))
 
     def result(self, a_shift: int = 0, b_shift: int = 0) -> Value:
         """The expression to store, for a kernel that multiplies `a + a_shift` by `b + b_shift`."""
@@ -105,7 +127,7 @@ class Product:
 
     def transposed(self) -> Product:
         """The same work as `out.mT = b.mT @ a.mT`. Its launch takes `(out, b, a, *inputs)`."""
-        assert not self.packed
+        assert not (self.packed or any(self.packings))
         other = {"a_zero_point": "b_zero_point", "b_zero_point": "a_zero_point"}
         return replace(
             self,
@@ -147,6 +169,37 @@ class Sweep:
         return prod(self.batch)
 
 
+@dataclass(frozen=True)
+class Reshape:
+    """Packs matrices of `lines` × `k` into a dense array, or `unpacks` them. Its launch takes `(out, source)`.
+
+    If the packing is `as_3d`, the last batch axis counts the planes of one matrix. No size is 0.
+    """
+
+    batch: tuple[int, ...]
+    lines: int
+    k: int
+    plain: Access
+    packing: Packing
+    unpacks: bool = False
+
+    @property
+    def all_lines(self) -> int:
+        return self.lines * (self.batch[-1] if self.packing.as_3d else 1)
+
+    @property
+    def packed_shape(self) -> tuple[int, ...]:
+        return *self.batch[: -1 if self.packing.as_3d else None], *self.packing.shape(self.all_lines, self.k)
+
+    @property
+    def packed(self) -> Access:
+        """As a product takes it."""
+        *batch, strips, width = self.packed_shape
+        return replace(
+            self.plain, strides=batch_strides(tuple(batch), strips * width) + (0,) * (2 + self.packing.as_3d)
+        )
+
+
 def element_of(access: Access) -> Value:
     """The input that stands for an array's element in an expression."""
     return loaded(access.name, access.dtype, access.varies)
@@ -163,3 +216,14 @@ def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[
         axes.append((size, steps))
     sizes = tuple(size for size, _ in axes)
     return sizes, [tuple(steps[index] for _, steps in axes) for index in range(len(strides))]
+
+
+def merge_batch(
+    batch: tuple[int, ...], accesses: Sequence[Access], keeps_last: bool = False
+) -> tuple[tuple[int, ...], list[Access]]:
+    """The same for batch axes, of which at least one is left."""
+    merged = len(batch) - keeps_last
+    sizes, steps = merge_axes(batch[:merged], [each.strides[:merged] for each in accesses])
+    lead = () if sizes or keeps_last else (0,)
+    accesses = [replace(x, strides=(*lead, *own, *x.strides[merged:])) for x, own in zip(accesses, steps, strict=True)]
+    return sizes + batch[merged:] or (1,), accesses

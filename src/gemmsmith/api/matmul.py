@@ -9,7 +9,7 @@ import numpy as np
 
 from gemmsmith.activations import Activation
 from gemmsmith.api import shortcuts
-from gemmsmith.api.operands import OF_FLOATS, PackedRhs, read_operand
+from gemmsmith.api.operands import OF_FLOATS, PackedLhs, PackedRhs, read_operand
 from gemmsmith.api.quantized import Quantized, Requantize, assemble
 from gemmsmith.api.results import read_keywords
 from gemmsmith.api.route import UNTUNED, Route, find_route
@@ -26,7 +26,7 @@ _NAMES = (str, type(None), Device)  # the ways to give a device that mean the sa
 
 
 def _bind(
-    a: Array | Quantized,
+    a: Array | Quantized | PackedLhs,
     b: Array | Quantized | PackedRhs,
     bias: Array = None,
     alpha: float = ONE,
@@ -71,7 +71,7 @@ def _bind(
 
 
 def matmul(
-    a: Array | Quantized,
+    a: Array | Quantized | PackedLhs,
     b: Array | Quantized | PackedRhs,
     *,
     bias: Array = None,
@@ -122,13 +122,17 @@ def _check_keywords(keywords: dict[str, Any]) -> None:
         raise TypeError(f"matmul has no keyword {min(unknown)!r}")
 
 
-def validate(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any) -> None:
+def validate(a: Array | Quantized | PackedLhs, b: Array | Quantized | PackedRhs, **keywords: Any) -> None:
     """Raise what `matmul`'s checks would, without compiling or running anything."""
     _check_keywords(keywords)
     _bind(a, b, **keywords)
 
 
-def problem_of(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any) -> Product:
+def route_of(a: Array | Quantized, b: Array | Quantized, **keywords: Any) -> Route:
+    return _bind(a, b, **keywords)[0]
+
+
+def problem_of(a: Array | Quantized | PackedLhs, b: Array | Quantized | PackedRhs, **keywords: Any) -> Product:
     """What the device is asked for by such a call."""
     route, _, _, _, (of_a, of_b, added, _, _) = _bind(a, b, config=UNTUNED, **keywords)
     route.prepare(of_a.reach * of_b.reach, added.reach, route.writes_out)
@@ -138,7 +142,7 @@ def problem_of(a: Array | Quantized, b: Array | Quantized | PackedRhs, **keyword
 class Plan:
     """A `matmul` call that is checked and compiled ahead. It takes `matmul`'s keywords and keeps no array."""
 
-    def __init__(self, a: Array | Quantized, b: Array | Quantized | PackedRhs, **keywords: Any):
+    def __init__(self, a: Array | Quantized | PackedLhs, b: Array | Quantized | PackedRhs, **keywords: Any):
         _check_keywords(keywords)
         route, _, _, _, parameters = _bind(a, b, **keywords)
         of_a, of_b, added, _, _ = parameters
@@ -154,7 +158,7 @@ class Plan:
         return vars(self) | {"_shortcut": None}
 
     def __call__(
-        self, a: Array | Quantized, b: Array | Quantized | PackedRhs, bias: Array = None, out: Array = None
+        self, a: Array | Quantized | PackedLhs, b: Array | Quantized | PackedRhs, bias: Array = None, out: Array = None
     ) -> Any:
         """Read the operands afresh, and plan again if their shapes, strides or dtypes have changed."""
         if self._shortcut:

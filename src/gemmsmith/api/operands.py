@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmsmith.api.quantized import Affine, Quantized, check_unchanged, read_parameters
-from gemmsmith.api.results import prefixed
-from gemmsmith.api.sites import device_at, locate, read
+from gemmsmith.api.sites import device_at, read
 from gemmsmith.api.sweeps import copy_into
-from gemmsmith.arrays import NUMPY, Array, Signature, inspect
+from gemmsmith.arrays import NUMPY, Kind, Signature, inspect
 from gemmsmith.backend import Device, Native
 from gemmsmith.dtypes import BYTES, DType, is_float
 from gemmsmith.layout import Layout
+from gemmsmith.packing import LhsLayout, Packing, RhsLayout
 from gemmsmith.parameters import Parameters, Spec
-from gemmsmith.problem import Access, merge_axes
-from gemmsmith.sizes import batch_strides
 
 _PLAIN = {dtype: read_parameters((), dtype, 1.0, 0, "tensor") for dtype in BYTES}
 OF_FLOATS = Parameters.of({}, reach=1)
@@ -29,15 +27,21 @@ class Operand(NamedTuple):
     spec: Spec
     is_quantized: bool
     packed_for: Device | None  # which also keeps an OpenCL queue's device alive
+    packing: Packing | None = None  # None for the device's own layout
+    packed_as: str = ""  # the argument
+    origin: Kind = NUMPY  # of the array that was packed
 
     @property
     def layout(self) -> Layout:
         return Layout.of(self.signature)
 
-    def check(self, argument: str) -> None:
+    def check(self, argument: str, takes_any_bits: bool = False) -> None:
         layout = self.layout
         if self.is_quantized:
             check_unchanged(layout, self.spec, argument)
+        elif takes_any_bits:
+            if layout.dtype.itemsize > 4 or not (layout.dtype.kind in "iu" or is_float(layout.dtype)):
+                raise TypeError(f"{argument} is {layout.dtype}; pack integers or floats of 1, 2 or 4 bytes")
         elif layout.dtype not in BYTES and not is_float(layout.dtype):
             mend = "cast values that fit to int8 or uint8" if layout.dtype.kind in "iub" else "convert it to float32"
             raise TypeError(
@@ -46,8 +50,9 @@ class Operand(NamedTuple):
             )
         if not layout.shape:
             raise ValueError(f"{argument} is a scalar; a product needs at least one axis")
-        if argument == "a" and self.packed_for is not None:
-            raise TypeError("a was made by pack_rhs, which prepares only b; pass the unpacked array")
+        if self.packed_as not in ("", argument):
+            maker = "pack_rhs" if argument == "a" else "pack_lhs"
+            raise TypeError(f"{argument} was made by {maker}, which prepares only {self.packed_as}; pass it unpacked")
         depth_axis = -2 if argument == "b" and len(layout.shape) > 1 else -1
         line = "" if len(layout.shape) == 1 else " or per row" if argument == "a" else " or per column"
         for name, parameter in self.spec.layouts.items():
@@ -68,15 +73,29 @@ def check_pairing(a: Operand, b: Operand) -> None:
         raise TypeError(f"a is {left} and b is {right}, but only b may be the 8-bit one; pass {mend}, or quantize b")
     elif not b.is_quantized:
         raise TypeError(f"a is {left} and b is plain {right}; pass gs.Quantized(b, scale), or convert b to {left}")
+    if a.packing and b.packing and a.packing.k0 != b.packing.k0:
+        raise ValueError(f"a was packed with k0={a.packing.k0} and b with k0={b.packing.k0}; pack both with one k0")
 
 
-class PackedRhs(Affine):
-    """Weights that `pack_rhs` prepared for one device. `data` is the packed buffer."""
+class Packed(Affine):
+    """An operand that was prepared for one device. `data` is the packed buffer."""
 
-    __slots__ = ("_operand",)
+    __slots__ = ("_layout", "_operand", "_readable")
 
-    def __init__(self, data: Native, parameters: Parameters, operand: Operand):
-        self._data, self._parameters, self._operand = data, parameters, operand
+    def __init__(
+        self,
+        data: Native,
+        readable: Native,
+        parameters: Parameters,
+        operand: Operand,
+        layout: LhsLayout | RhsLayout | None,
+    ):
+        self._data, self._parameters, self._operand, self._layout = data, parameters, operand, layout
+        self._readable = readable  # the same elements as products take them
+
+    @property
+    def layout(self) -> LhsLayout | RhsLayout | None:
+        return self._layout
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -87,30 +106,39 @@ class PackedRhs(Affine):
         return self._operand.layout.dtype
 
     @property
-    def device(self) -> Device | None:
+    def device(self) -> Device:
+        assert self._operand.packed_for is not None
         return self._operand.packed_for
 
     def _parameter(self, index: int) -> Any:
         if not self._parameters.arrays:
-            raise AttributeError(f"{self.dtype} weights have no scale or zero point")
+            raise AttributeError(f"a packed {self.dtype} operand has no scale or zero point")
         return super()._parameter(index)
 
     def _shown(self, parameter: Native) -> Any:
-        return super()._shown(_snapshot(parameter))
+        return super()._shown(snapshot(parameter))
 
     def __repr__(self) -> str:
-        return f"<{self.dtype} weights of shape {self.shape}, packed for {self.device}>"
+        return f"<{type(self).__name__} of {self.dtype} and shape {self.shape}, for {self.device}>"
 
-    def __deepcopy__(self, memo: object = None) -> PackedRhs:
+    def __deepcopy__(self, memo: object = None) -> Packed:
         return self  # it never changes
 
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        raise TypeError("packed weights suit only this device and version; store the weights and pack them again")
+        raise TypeError("a packed operand suits only this device and version; store the plain one and pack it again")
 
 
-def _snapshot(parameter: Native) -> Native:
+class PackedLhs(Packed):
+    __slots__ = ()
+
+
+class PackedRhs(Packed):
+    __slots__ = ()
+
+
+def snapshot(parameter: Native) -> Native:
     """Host parameters are snapshots already."""
     if isinstance(parameter, np.ndarray):
         return parameter
@@ -131,36 +159,8 @@ def read_operand(given: Any, argument: str) -> tuple[Native, Parameters, tuple[A
             )
         data, signature = inspect(data, argument)
         return data, parameters, (signature, parameters.spec, True, None)
-    if isinstance(given, PackedRhs):
-        return given._data, given._parameters, given._operand
+    if isinstance(given, Packed):
+        return given._readable, given._parameters, given._operand
     data, signature = inspect(given, argument)
     parameters = _PLAIN.get(signature[2], OF_FLOATS)
     return data, parameters, (signature, parameters.spec, False, None)
-
-
-def pack_rhs(b: Array | Quantized, layout: None = None, device: object = None) -> PackedRhs:
-    """Snapshot weights, with their parameters, in the layout that the device reads fastest."""
-    if layout is not None:
-        raise TypeError(f"layout is {layout!r}, but only the device's own is available; leave it out")
-    if isinstance(b, PackedRhs):
-        raise TypeError("b is packed already; pass the original weights")
-    data, parameters, fields = read_operand(b, "b")
-    operand = Operand(*fields)
-    operand.check("b")
-    given = operand.layout
-    site = locate(device, {"b": given}, prefixed("b's ", operand.spec))
-    target, rank = site.device, len(given.shape)
-
-    # Matrices that a broadcast repeats are packed once.
-    distinct = given.without_repeats().shape[:-2]
-    k, n = given.shape[-2:] if rank > 1 else (given.shape[0], 1)
-    steps = site.fetched(given).steps(rank) + (0,) * (rank == 1)
-    batch, (batch_steps,) = merge_axes(distinct, [steps[:-2]])
-    access = Access("b", given.element, (*(batch_steps or (0,)), *steps[-2:]))
-    packed = target.pack(site.fetch(data, given), batch or (1,), k, n, access)
-
-    parameters = parameters.mapped(_snapshot)
-    strides = batch_strides(distinct, packed.shape[1])
-    kind = read(packed, "b")[1].kind
-    signature = Layout(given.shape, (*strides, 0, 0)[:rank], given.element, kind, target.place)
-    return PackedRhs(packed, parameters, Operand(signature, parameters.spec, operand.is_quantized, target))

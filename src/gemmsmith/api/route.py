@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gemmsmith.api.finish import narrow, require_waiting
+from gemmsmith.api.folding import folded
 from gemmsmith.api.operands import Operand, check_pairing
 from gemmsmith.api.results import ResultKeywords, prefixed
 from gemmsmith.api.sites import locate
@@ -22,14 +23,13 @@ from gemmsmith.dtypes import FLOAT16, FLOAT32, INT32, INT64, DType, as_dtype, is
 from gemmsmith.errors import DeviceError
 from gemmsmith.layout import Layout, broadcasts
 from gemmsmith.parameters import UNIT_FACTORS
-from gemmsmith.problem import Access, Product, merge_axes
+from gemmsmith.problem import Access, Product
 from gemmsmith.sizes import power_of_two
 
 UNTUNED = "untuned"
 """As `config=`, leaves the choice to the heuristic, whatever has been tuned."""
 
 _INT32_MAX = limits(INT32)[1]
-_MAX_FOLDED_ROWS = 1 << 30
 _BYTE_REACH = 255  # of weights whose zero points lie within their dtype
 
 
@@ -73,13 +73,18 @@ class Route:
         if out is not None:
             self._check_out(out)
         others = self.parameters | ({} if out is None else {"out": out})
-        operands = {"a": a.layout} if b.packed_for else {"a": a.layout, "b": b.layout}
-        self.site = site = locate(device, operands, others, b.layout if b.packed_for else None)
+        plain, packed = (
+            {name: x.layout for name, x in (("a", a), ("b", b)) if bool(x.packed_for) == wanted}
+            for wanted in (False, True)
+        )
+        site = locate(device, plain, others, packed)
+        self.site = site = replace(site, kind=a.origin) if a.packed_for else site
         self.device = site.device
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)
         self.delivers_as_is = site.kind.takes_natives and site.kind.on_host == (self.device.place is None)
-        self.may_have_shortcut = isinstance(a.layout.kind, CudaLibrary) and b.layout.kind is a.layout.kind
+        is_one_library = isinstance(a.layout.kind, CudaLibrary) and b.layout.kind is a.layout.kind
+        self.may_have_shortcut = is_one_library and not (a.packing or b.packing)
         self._launches: dict[tuple[Any, ...], Launch] = {}
         self.device.check(self._problem(_Variant(self.writes_out)), self.config)
 
@@ -128,14 +133,11 @@ class Route:
             self._over_result(name, layout) if name == "bias" else access(name, layout, rank)
             for name, layout in self.parameters.items()
         ]
-        # A float kernel takes the weights' zero points out as it reads them.
-        shared = ("b", "b_zero_point") if self.is_float else ("b",)
-        batch, m, (out, a, b, *inputs) = _fold(self.batch, self.m, [out, a, b, *inputs], shared)
         narrow = FLOAT32 if self.is_float else INT32
         product_dtype, biased_dtype = (INT64 if wide else narrow for wide in (variant.wide_product, variant.wide_sum))
-        return Product(
-            batch,
-            m,
+        problem = Product(
+            self.batch,
+            self.m,
             self.n,
             self.k,
             out,
@@ -143,13 +145,20 @@ class Route:
             b,
             tuple(inputs),
             self.keywords.epilogue(product_dtype, biased_dtype, dtype),
-            packed=self.b.packed_for is not None,
+            packed=self.b.packed_for is not None and not self.b.packing,
             a_offset=self.a.spec.nonzero,
             b_offset=self.b.spec.nonzero,
             bias_room=variant.bias_room,
             has_far_zero_points=variant.has_far_zero_points,
             sums_in_half=self.sums_in_half,
+            packings=(self.a.packing, self.b.packing) if self.device.reads_packings else (None, None),
         )
+        if self.a.packing and self.a.packing.as_3d and not problem.shares_weights:
+            raise ValueError(
+                f"a was packed as 3D, so its planes must share one b, but b has shape {self.b.layout.shape}; "
+                "pass b[:, None] to pair b with a's first axis"
+            )
+        return folded(problem)
 
     def _stored_dtype(self, wide_sum: bool) -> DType:
         """An int32 result that the bounds cannot clear is computed wide, and then checked."""
@@ -243,25 +252,6 @@ def _sums_in_half(accumulator: object, operands: DType) -> bool:
 
 def _do_nothing(arrays: tuple[Native, ...]) -> None:
     """The launch for an empty result."""
-
-
-def _fold(
-    batch: tuple[int, ...], m: int, accesses: list[Access], shared: tuple[str, ...]
-) -> tuple[tuple[int, ...], int, list[Access]]:
-    """Merge batch axes, and turn the last into more rows where all its matrices have the same `shared` arrays."""
-    sizes, steps = merge_axes(batch, [each.strides[:-2] for each in accesses])
-    strides = [[*own, *each.strides[-2:]] for own, each in zip(steps, accesses, strict=True)]
-    by_name = {each.name: own for each, own in zip(accesses, strides, strict=True)}
-    of_b = [by_name.pop(name) for name in shared if name in by_name]
-    foldable = sizes and not any(own[-3] for own in of_b) and m * sizes[-1] <= _MAX_FOLDED_ROWS
-    if foldable and (m == 1 or all(own[-3] == m * own[-2] for own in by_name.values())):
-        for own in by_name.values():
-            del own[-2 if m == 1 else -3]
-        for own in of_b:
-            del own[-3]
-        sizes, m = sizes[:-1], m * sizes[-1]
-    lead = () if sizes else (0,)
-    return sizes or (1,), m, [replace(x, strides=(*lead, *own)) for x, own in zip(accesses, strides, strict=True)]
 
 
 @lru_cache(maxsize=1024)

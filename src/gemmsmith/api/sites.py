@@ -115,7 +115,7 @@ class Site:
 
 
 def locate(
-    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Layout | None = None
+    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Mapping[str, Layout] = {}
 ) -> Site:
     """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
     on_devices = {name: each for name, each in {**operands, **others}.items() if each.place is not None}
@@ -123,8 +123,8 @@ def locate(
         if not layout.is_addressable:
             raise ValueError(f"{name} is unaligned or byte-swapped, which a device cannot read; copy it")
     queues = {name: layout.place for name, layout in on_devices.items()}
-    packed_for = None if packed is None else device_at(packed.place)
-    device = device_at(next(iter(queues.values()))) if queues else packed_for
+    places = [*queues.values(), *(layout.place for layout in packed.values())]
+    device = device_at(places[0]) if places else None
     if isinstance(given, str) and device is not None and given in (device.name, device.name.partition(":")[0]):
         given = device
     if given is not None or device is None:
@@ -135,19 +135,21 @@ def locate(
             if other.name == device.name:
                 raise ValueError(f"{name} is on another queue of {device}; put all arrays on one queue")
             raise ValueError(f"{name} is on {other}, but the call runs on {device}; move it with gs.to_device")
-    if packed_for is not None and packed_for.place != device.place:
-        if packed_for.name == device.name:
-            raise ValueError(f"b was packed for another queue of {device}; pack it with device=a.queue")
-        raise ValueError(f"b was packed for {packed_for}, but the call runs on {device}; pack it for that device")
-    if given is None and packed is None:
+    for name, layout in packed.items():
+        if layout.place != device.place:
+            other = device_at(layout.place)
+            if other.name == device.name:
+                raise ValueError(f"{name} was packed for another queue of {device}; pack it with device=the queue")
+            raise ValueError(f"{name} was packed for {other}, but the call runs on {device}; pack it for that device")
+    if given is None and not packed:
         for name, layout in operands.items():
             if layout.place != device.place:
                 raise ValueError(
                     f"{name} is on the host, but {next(iter(queues))} is on {device}; "
                     f"move it with gs.to_device, or pass device={device.name!r}"
                 )
-    kinds = [layout.kind for layout in (*on_devices.values(), *([packed] if packed else []))]
-    return Site(device.serving(kinds), next(iter(operands.values())).kind)
+    kinds = [layout.kind for layout in (*on_devices.values(), *packed.values())]
+    return Site(device.serving(kinds), next(iter({**operands, **packed}.values())).kind)
 
 
 def read(array: Array, argument: str) -> tuple[Native, Layout]:

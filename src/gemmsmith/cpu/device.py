@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from gemmsmith.backend import Device, Identity, Launch, Space
 from gemmsmith.cpu import configs
@@ -15,13 +15,14 @@ from gemmsmith.cpu.arrangement import arrange
 from gemmsmith.cpu.jit import addresses, compiler_name, host_target
 from gemmsmith.cpu.jobs import Job, packing_job, sweep_job
 from gemmsmith.cpu.keys import packed_storage
+from gemmsmith.cpu.packing import bits, from_panels, reshape
 from gemmsmith.cpu.space import CpuSpace
 from gemmsmith.cpu.splits import Split
 from gemmsmith.cpu.threads import SCRATCH_BYTES, aligned_bytes, shared_pool, thread_count
 from gemmsmith.kernels.cpu.microkernel import microkernels
 from gemmsmith.kernels.cpu.panels import packed_size
 from gemmsmith.kernels.cpu.target import Target
-from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.problem import Access, Product, Reshape, Sweep
 from gemmsmith.records import fields_of, record_from
 from gemmsmith.sizes import ceil_div
 
@@ -91,9 +92,8 @@ class CpuDevice(Device):
     def pack(self, b: np.ndarray, batch: tuple[int, ...], k: int, n: int, access: Access) -> np.ndarray:
         if configs.packs_as_columns(access.dtype, n, self.target):
             size = access.dtype.itemsize
-            strides = [stride * size for stride in access.transposed().strides]
             packed = aligned_bytes(prod(batch) * n * k * size).reshape(prod(batch), n * k * size)
-            columns = as_strided(b.view(f"u{size}"), (*batch, n, k), strides)
+            columns = bits(b, (*batch, n, k), access.transposed().strides)
             packed.view(columns.dtype).reshape(columns.shape)[...] = columns
         else:
             shape = prod(batch), packed_size(self.target, packed_storage(self.target, access.dtype), k, n)[1]
@@ -103,6 +103,19 @@ class CpuDevice(Device):
                 self._launch(packing_job(self.target, batch, k, n, access))((packed, b))
         packed.setflags(write=False)
         return packed
+
+    def unpack(
+        self, out: np.ndarray, packed: np.ndarray, batch: tuple[int, ...], k: int, n: int, access: Access
+    ) -> None:
+        if configs.packs_as_columns(access.dtype, n, self.target):
+            matrices = packed.view(access.dtype).reshape(-1, n, k).mT
+        else:
+            matrices = from_panels(packed, k, n, access.dtype, self.target)
+        steps = tuple(stride * access.dtype.itemsize // packed.shape[1] for stride in access.strides[:-2])
+        out.reshape(*batch, k, n)[...] = matrices[bits(np.arange(len(packed)), batch, steps)]
+
+    def reshape(self, problem: Reshape) -> Launch:
+        return partial(reshape, problem)
 
     def _launch(self, job: Job) -> Launch:
         cut, items = job.cut, prod(job.batch)

@@ -23,6 +23,7 @@ from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.runs import Run
 from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.opencl.descriptions import Description
+from gemmsmith.opencl.images import image_of
 from gemmsmith.opencl.launch import launcher
 from gemmsmith.opencl.memory import Memory, may_overlap, starts_aligned
 from gemmsmith.opencl.programs import computes_in_half, describe, driver_errors, precompile
@@ -81,6 +82,9 @@ class OpenClDevice(GpuDevice):
 
     def may_overlap(self, out: Native, arrays: tuple[Native, ...]) -> bool:
         return may_overlap(out, arrays)
+
+    def as_image(self, packed: Native) -> Native:
+        return image_of(packed)
 
     def starts_aligned(self, array: Native) -> bool:
         return starts_aligned(array)

@@ -26,7 +26,7 @@ def workpiece_of(problem: Product) -> Workpiece | None:
     """None for a product that is unlike any that the tuner times."""
     of_a = _storage(problem.a, problem.m, problem.k)
     of_b = "P" if problem.packed else _storage(problem.b, problem.k, problem.n)
-    if not (of_a and of_b) or problem.sums_in_half or problem.out.column_stride not in (0, 1):
+    if not (of_a and of_b) or problem.sums_in_half or any(problem.packings) or problem.out.column_stride not in (0, 1):
         return None
     a, b = ("int8" if each.dtype in BYTES else each.dtype.type.__name__ for each in (problem.a, problem.b))
     return Workpiece(a if a == b else f"{a}*{b}", of_a + of_b, problem.count, problem.m, problem.n, problem.k)

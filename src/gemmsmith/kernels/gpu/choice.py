@@ -88,11 +88,13 @@ def unfinished(problem: Product) -> Product:
     return replace(problem, out=out, inputs=problem.zero_points, epilogue=problem.epilogue.unfinished())
 
 
-def piece_depth(problem: Product, wanted_pieces: int = 1, is_one_chain: bool = False) -> int:
+def piece_depth(
+    problem: Product, wanted_pieces: int = 1, is_one_chain: bool = False, multiple: int = _PIECE_MULTIPLE
+) -> int:
     """K is also cut to keep sums accurate, and because kernels count a piece's bytes in 32 bits."""
     of_floats = _FLOAT_CHAIN if is_one_chain else _FLOAT_PIECE
     longest = {INT64: EXACT_DEPTH, FLOAT32: of_floats}.get(problem.epilogue.product_dtype, 1 << 30)
     if problem.sums_in_half:
         longest, wanted_pieces = 1 << 30, 1
-    pieces = max(ceil_div(problem.k, longest), wanted_pieces, 1)
-    return round_up(max(ceil_div(problem.k, pieces), 1), _PIECE_MULTIPLE)
+    pieces = max(ceil_div(problem.k, longest - longest % multiple), wanted_pieces, 1)
+    return round_up(max(ceil_div(problem.k, pieces), 1), multiple)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from math import prod
 from typing import Any, ClassVar
 
@@ -12,17 +13,21 @@ from gemmsmith.backend import Device, Launch, Native, Space
 from gemmsmith.dtypes import FLOAT64, UINT8, DType
 from gemmsmith.epilogue.values import Value, walk
 from gemmsmith.errors import DeviceError
+from gemmsmith.kernels.gpu.blocked.run import reshape_run
 from gemmsmith.kernels.gpu.choice import Request, Way
+from gemmsmith.kernels.gpu.choosing.blocks import favoured_blocks, packings_for
 from gemmsmith.kernels.gpu.frame import Source
 from gemmsmith.kernels.gpu.hardware import Gpu
-from gemmsmith.kernels.gpu.operands import dense_access, packed_pitch
+from gemmsmith.kernels.gpu.operands import as_bits, dense_access, packed_pitch
 from gemmsmith.kernels.gpu.runs import Run, align_run, sweep_run
 from gemmsmith.kernels.gpu.schedule import Schedule, StartsAligned, choose
-from gemmsmith.problem import Access, Product, Sweep
+from gemmsmith.packing import Packing
+from gemmsmith.problem import Access, Product, Reshape, Sweep, element_of
 
 
 class GpuDevice(Device):
     gpu: Gpu
+    reads_packings = True
     configs: ClassVar[tuple[type, ...]]
     config_advice: ClassVar[str]
 
@@ -83,6 +88,22 @@ class GpuDevice(Device):
         if prod(shape):
             _packer(self, batch, k, n, access)((packed, b))
         return packed
+
+    def unpack(self, out: Native, packed: Native, batch: tuple[int, ...], k: int, n: int, access: Access) -> None:
+        source = as_bits(replace(access, strides=(*access.strides[:-2], 1, packed_pitch(k, access.dtype))), "source")
+        dense = dense_access("out", source.dtype, batch, k, n)
+        self.sweep(Sweep(batch, k, n, (dense,), (source,), (element_of(source),), reduces=False))((out, packed))
+
+    def reshape(self, problem: Reshape) -> Launch:
+        @cache
+        def launch_for(starts_aligned: bool) -> Launch:
+            return self.launcher([reshape_run(problem, self.gpu, starts_aligned, (0, 1))])
+
+        return lambda arrays: launch_for(all(map(self.starts_aligned, arrays)))(arrays)
+
+    def packings_for(self, count: int, m: int, n: int, dtype: DType) -> tuple[Packing, Packing]:
+        blocks = favoured_blocks(m, n, count, dtype.itemsize, self.gpu)
+        return packings_for(replace(blocks, m0=max(blocks.m0, 2)), m, n, self.gpu)
 
 
 class ProductLaunch:

@@ -36,10 +36,12 @@ class Slot:
     dtype: DType
     by_value: bool
     dense: str | None
+    has_gaps: bool = False
+    in_image: bool = False
 
 
 def slot(access: Access, dense: str | None = None) -> Slot:
-    return Slot(access.name, access.dtype, access.by_value, dense)
+    return Slot(access.name, access.dtype, access.by_value, dense, has_gaps=bool(access.plane_gap))
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Source:
         axes = (*(f"batch{axis}" for axis in range(len(batch))), "row", "column")
         for each in accesses:
             known |= {f"{each.name}_{axis}": stride for axis, stride in zip(axes, each.strides, strict=True)}
+            known[f"{each.name}_gap"] = each.plane_gap
         return [
             _reciprocal(known[name.removesuffix(_RECIPROCAL)]) if name.endswith(_RECIPROCAL) else known[name]
             for name in self.fields
@@ -137,8 +140,16 @@ class Frame:
         """An address in this group's matrix of an array."""
         self._used.add(name)
         indices = {"row": row, "column": column}
-        steps = (f" + ({index}) * {self.stride(name, axis)}" for axis, index in indices.items() if index)
+        steps = [f" + ({index}) * {self.stride(name, axis)}" for axis, index in indices.items() if index]
+        if row and self.slots[name].has_gaps:
+            self.code.functions["quotient"] = _QUOTIENT
+            steps.append(f" + quotient({row}, {self['plane_rows' + _RECIPROCAL]}) * {self[f'{name}_gap']}")
         return f"({name}{''.join(steps)})"
+
+    def image(self, name: str) -> tuple[str, str]:
+        """An array that is held in one, and the number of elements before this group's matrix."""
+        self._used.add(name)
+        return f"{name}_image", name
 
     def end(self, name: str) -> str:
         """The address just past an array."""
@@ -183,8 +194,12 @@ class Frame:
             constness = "const " * (index >= signature.outputs)
             type_ = f"GLOBAL {constness}{type_of(each.dtype)} *"
             steps = "".join(f" + index{x} * {self[f'{each.name}_batch{x}']}" for x in range(signature.batch_rank))
-            parameters.append(f"GLOBAL {constness}uchar *{each.name}_buffer")
-            starts.append(f"{type_}{each.name} = ({type_})({each.name}_buffer + call.{each.name}){steps};")
+            if each.in_image:
+                parameters.append(f"__read_only image2d_t {each.name}_image")
+                starts.append(f"long {each.name} = 0{steps};")
+            else:
+                parameters.append(f"GLOBAL {constness}uchar *{each.name}_buffer")
+                starts.append(f"{type_}{each.name} = ({type_})({each.name}_buffer + call.{each.name}){steps};")
         changing = [f"long {x.name};" for x in pointers.values()]
         changing += [f"{type_of(x.dtype)} {x.name};" for x in scalars.values()]
         lines = [

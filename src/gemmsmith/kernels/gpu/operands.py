@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import gcd, prod
 
-from gemmsmith.dtypes import UINT16, DType
+from gemmsmith.dtypes import INT32, UINT8, UINT16, DType
 from gemmsmith.kernels.gpu.arithmetic import PARTS
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.product import A, B, Side
@@ -17,6 +17,7 @@ from gemmsmith.sizes import batch_strides, power_of_two, round_up
 CACHE_LINE = 128
 _SHORT_RUN = 16
 PARTS_NAME = "parts"
+_BITS = {dtype.itemsize: dtype for dtype in (UINT8, UINT16, INT32)}
 
 
 class Copy(enum.Enum):
@@ -30,6 +31,17 @@ class Copy(enum.Enum):
 
 def dense_access(name: str, dtype: DType, batch: tuple[int, ...], rows: int, pitch: int) -> Access:
     return Access(name, dtype, (*batch_strides(batch, rows * pitch), pitch, 1))
+
+
+def as_bits(access: Access, name: str) -> Access:
+    """So that dtypes of one size share the kernels that only move them."""
+    return replace(access, name=name, dtype=_BITS[access.dtype.itemsize])
+
+
+def alignment_of(access: Access) -> int:
+    """Of every row, up to a cache line, if the first is on one. Rows that are not dense have none."""
+    steps = (*access.strides[:-1], access.plane_gap)
+    return gcd(CACHE_LINE, *(step * access.dtype.itemsize for step in steps)) if access.column_stride == 1 else 1
 
 
 def scratch_pitch(length: int, dtype: DType) -> int:
@@ -97,8 +109,8 @@ class Operand:
 
         Only runs that follow one another count as aligned, so that all but the last can be read in whole chunks.
         """
-        goes_forward = self.is_dense and (self.rows <= 1 or self.access.row_stride > 0)
-        return gcd(CACHE_LINE, *self.byte_strides[:-1]) if goes_forward and self.starts_aligned else 1
+        goes_forward = self.rows <= 1 or self.access.row_stride > 0
+        return alignment_of(self.access) if goes_forward and self.starts_aligned else 1
 
     @property
     def itemsize(self) -> int:

@@ -44,7 +44,7 @@ class Side:
 
     def dense_axis(self, access: Access) -> str | None:
         """The axis whose stride is 1, and K if both are."""
-        strides = {"row": access.row_stride, "column": access.column_stride}
+        strides = {"row": 0 if access.plane_gap else access.row_stride, "column": access.column_stride}
         return next((axis for axis in (self.k_axis, self.line_axis) if strides[axis] == 1), None)
 
     def summed(self, key: ProductKey, total: str | None) -> dict[Value, str]:
@@ -69,6 +69,7 @@ B = Side("b", "column", "row", Varies.BY_COLUMN)
 
 def product_key(problem: Product, target: Target) -> ProductKey:
     a, b = slot(problem.a, A.dense_axis(problem.a)), slot(problem.b, B.dense_axis(problem.b))
+    b = replace(b, in_image=any(each and each.image for each in problem.packings))
     slots = (slot(problem.out), a, b, *map(slot, problem.inputs))
     signature = Signature(target, slots, len(problem.batch))
     return ProductKey(

@@ -5,11 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from math import prod
 
-from gemmsmith.dtypes import INT32, UINT8, UINT16
 from gemmsmith.epilogue.values import Value, Varies
-from gemmsmith.kernels.blocks import Blocks
 from gemmsmith.kernels.gpu.arithmetic import unbroken_turns
-from gemmsmith.kernels.gpu.blocked import blocked_kernel
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.config import KernelConfig
 from gemmsmith.kernels.gpu.copies import COPIED_CHUNKS, TURNED_ROWS, align_kernel, turn_kernel, turned_columns
@@ -18,13 +15,12 @@ from gemmsmith.kernels.gpu.fragments import WARP
 from gemmsmith.kernels.gpu.frame import Signature, Source, slot
 from gemmsmith.kernels.gpu.grid import grid_numbers
 from gemmsmith.kernels.gpu.hardware import Gpu
+from gemmsmith.kernels.gpu.operands import as_bits
 from gemmsmith.kernels.gpu.product import A, product_key
 from gemmsmith.kernels.gpu.sweep import sweep_kernel
 from gemmsmith.kernels.gpu.tiled import Tiled, tiled_kernel, tiled_key
 from gemmsmith.problem import Access, Product, Sweep
 from gemmsmith.sizes import ceil_div, power_of_two
-
-_BITS = {dtype.itemsize: dtype for dtype in (UINT8, UINT16, INT32)}  # so that dtypes of one size share their copies
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Run:
     maps: tuple[TensorMap, ...] = ()
 
 
-def _run(
+def covering_run(
     source: Source,
     batch: tuple[int, ...],
     accesses: tuple[Access, ...],
@@ -87,7 +83,7 @@ def sweep_run(problem: Sweep, gpu: Gpu, arrays: tuple[int, ...], summed: Value |
         "term_stride": elements,
     }
     source = sweep_kernel(signature, threads, problem.results, kept, summed)
-    return _run(source, problem.batch, problem.accesses, arrays, numbers)
+    return covering_run(source, problem.batch, problem.accesses, arrays, numbers)
 
 
 def align_run(
@@ -95,8 +91,7 @@ def align_run(
 ) -> Run:
     """Copies elements, or float32's parts, into a dense array with aligned rows."""
     size, threads = source.dtype.itemsize, gpu.group_size
-    out = replace(out, name="out", dtype=_BITS[out.dtype.itemsize])
-    source = replace(source, name="source", dtype=_BITS[size])
+    out, source = as_bits(out, "out"), as_bits(source, "source")
     dense = A.dense_axis(source)
     signature = Signature(gpu.target, (slot(out, "column"), slot(source, dense)), len(batch))
     numbers = {"m": rows, "n": columns, "source_end": _end(source, (*batch, rows, columns))}
@@ -110,7 +105,7 @@ def align_run(
         down = threads // across
         numbers |= {"block_m": down * COPIED_CHUNKS, "block_n": across * CHUNK // size}
         numbers |= {"threads_across": across, "threads_down": down}
-    return _run(kernel, batch, (out, source), arrays, numbers)
+    return covering_run(kernel, batch, (out, source), arrays, numbers)
 
 
 def product_numbers(problem: Product, piece_k: int) -> dict[str, int]:
@@ -139,29 +134,21 @@ def oriented_arrays(config: KernelConfig, arrays: tuple[int, ...]) -> tuple[int,
 def product_run(
     problem: Product,
     gpu: Gpu,
-    config: Blocks | FewRows | Tiled,
+    config: FewRows | Tiled,
     aligned: tuple[bool, bool],
     piece_k: int,
     arrays: tuple[int, ...],
 ) -> Run:
     if isinstance(config, FewRows) and config.swapped:
         problem, aligned, arrays = problem.transposed(), aligned[::-1], oriented_arrays(config, arrays)
-    m, n, target, numbers = problem.m, problem.n, gpu.target, product_numbers(problem, piece_k)
+    target, numbers = gpu.target, product_numbers(problem, piece_k)
     if isinstance(config, Tiled):
         key = tiled_key(problem, target, config)
         source, turn_depth = tiled_kernel(key, config, aligned), key.arithmetic.depth(config.block_k)
         numbers["unbroken_turns"] = unbroken_turns(problem, target, min(piece_k, problem.k), turn_depth)
         numbers |= {"block_m": config.block_m, "block_n": config.block_n}
-    elif isinstance(config, FewRows):
+    else:
         key = product_key(problem, target)
         source = few_rows_kernel(key, replace(config, swapped=False), aligned)
         numbers |= {"block_m": config.rows, "block_n": config.block_n(runs_along_k(key), problem.b.dtype.itemsize)}
-    else:
-        threads = min(gpu.group_size, 2 * WARP)
-        down, across = power_of_two(ceil_div(m, config.m0)), power_of_two(ceil_div(n, config.n0))
-        across = min(across, max(threads // min(down, 4), 1))
-        down = min(down, threads // across)
-        source = blocked_kernel(product_key(problem, target), config, threads)
-        numbers |= {"block_m": down * config.m0, "block_n": across * config.n0}
-        numbers |= {"threads_across": across, "blocks_per_group": threads // (down * across)}
-    return _run(source, problem.batch, problem.accesses, arrays, numbers)
+    return covering_run(source, problem.batch, problem.accesses, arrays, numbers)

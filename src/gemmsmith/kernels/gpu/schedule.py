@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from gemmsmith.dtypes import UINT8, DType
 from gemmsmith.epilogue.values import Varies, named
+from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.gpu.blocked.planes import has_planes
+from gemmsmith.kernels.gpu.blocked.run import blocked_run, reshape_run
 from gemmsmith.kernels.gpu.choice import Choice, Portable, Request, Way, unfinished
 from gemmsmith.kernels.gpu.choosing import best_choice, followed
+from gemmsmith.kernels.gpu.choosing.blocks import packings_for
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.kernels.gpu.hopper.config import Hopper
 from gemmsmith.kernels.gpu.hopper.run import hopper_run
 from gemmsmith.kernels.gpu.operands import PARTS_NAME, Copy, Operand, packed_pitch
 from gemmsmith.kernels.gpu.product import A, B
 from gemmsmith.kernels.gpu.runs import Run, align_run, product_run, sweep_run
-from gemmsmith.problem import Access, Product
+from gemmsmith.problem import Access, Product, Reshape
 from gemmsmith.sizes import ceil_div
 
 
@@ -73,6 +78,8 @@ class Schedule:
         problem = _unpacked(problem)
         a, b = map(self._copied, _operands(problem, starts_aligned), choice.copies)
         problem = replace(problem, a=a.in_product, b=b.in_product)
+        if isinstance(choice.config, Blocks) and choice.config.reshape != "neither" and problem.k:
+            problem = self._reshaped(problem, choice.config, a, b)
         count = ceil_div(problem.k, choice.piece_k)
         first = self._pieces(problem, count) if count > 1 else problem
         places = self._arrays | {"out": self._arrays.get("partials", 0)}
@@ -81,6 +88,9 @@ class Schedule:
             arrays += (places[PARTS_NAME],) if PARTS_NAME in places else ()
             out = Operand.result_of(first, starts_aligned.out and count == 1)  # a tensor map has no axis for pieces
             self.runs.append(hopper_run(first, gpu, choice.config, (a, b), out, choice.piece_k, arrays))
+        elif isinstance(choice.config, Blocks):
+            starts = a.starts_aligned, b.starts_aligned
+            self.runs.append(blocked_run(first, gpu, choice.config, starts, choice.piece_k, arrays))
         else:
             aligned = a.is_aligned, b.is_aligned
             self.runs.append(product_run(first, gpu, choice.config, aligned, choice.piece_k, arrays))
@@ -99,6 +109,25 @@ class Schedule:
             shape, arrays = (source.batch, source.rows, source.columns), (self._arrays[copied.access.name], original)
             self.runs.append(align_run(*shape, copied.access, source.access, self._gpu, arrays))
         return copied
+
+    def _reshaped(self, problem: Product, blocks: Blocks, a: Operand, b: Operand) -> Product:
+        """The product of operands that are packed into scratch memory first."""
+        as_3d = has_planes(problem)
+        of_a, of_b = packings_for(blocks, problem.m * (problem.batch[-1] if as_3d else 1), problem.n, self._gpu)
+        weights = self._packed(b, Reshape(b.batch, problem.n, problem.k, problem.b.transposed(), of_b))
+        problem = replace(problem, b=weights, packings=(problem.packings[0], of_b))
+        if blocks.reshape == "rhs":
+            return problem
+        of_a, batch = replace(of_a, as_3d=as_3d), (*a.batch[:-1], problem.batch[-1]) if as_3d else a.batch
+        rows = self._packed(a, Reshape(batch, problem.m, problem.k, problem.a, of_a))
+        return replace(problem, a=rows, packings=(of_a, of_b))
+
+    def _packed(self, operand: Operand, reshape: Reshape) -> Access:
+        name = reshape.plain.name
+        original = self._arrays[name]
+        self._borrow(name, prod(reshape.packed_shape) * operand.itemsize, UINT8)
+        self.runs.append(reshape_run(reshape, self._gpu, operand.starts_aligned, (self._arrays[name], original)))
+        return reshape.packed
 
     def _pieces(self, problem: Product, count: int) -> Product:
         """The product that leaves each piece of K, with its zero points taken out, in scratch memory."""

@@ -32,7 +32,8 @@ OPENCL = Dialect(
 #define ATOMIC_MAX atomic_max
 #define BITCAST(type, value) as_##type(value)
 #define WORDS(x, y, z, w) ((uint4)(x, y, z, w))
-#define LOAD_WORD(bytes) as_uint(vload4(0, bytes))""",
+#define VECTOR(type) (type)
+#define LOAD_VECTOR(type, count, element, from) as_##type(vload##count(0, (__global const element *)(from)))""",
     float64_preamble="#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
     # A driver that does not advertise half has no `fma` for it.
     half_preamble="""\
@@ -75,7 +76,9 @@ typedef unsigned long long ulong;
 template <class To, class From> FUNCTION To bitcast(From from) { To to; memcpy(&to, &from, sizeof to); return to; }
 #define BITCAST(type, value) bitcast<type>(value)
 #define WORDS make_uint4
-FUNCTION uint LOAD_WORD(const uchar *bytes) { uint word; memcpy(&word, bytes, 4); return word; }""",
+#define VECTOR(type) make_##type
+template <class To, class From> FUNCTION To load(const From *from) { To to; memcpy(&to, from, sizeof to); return to; }
+#define LOAD_VECTOR(type, count, element, from) load<type>((const element *)(from))""",
     float64_preamble="",
 )
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.choice import Choice, Config, Way, piece_depth, unfinished
+from gemmsmith.kernels.gpu.choice import Choice, Config, Way, unfinished
 from gemmsmith.kernels.gpu.choosing import candidates
+from gemmsmith.kernels.gpu.choosing.blocks import in_blocks
 from gemmsmith.kernels.gpu.choosing.estimate import cycles
 from gemmsmith.kernels.gpu.choosing.ways import choice_for, ways_to_run
 from gemmsmith.kernels.gpu.few_rows import FewRows
@@ -29,21 +31,25 @@ _SAME_CYCLES = 400
 def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], forced: Config | None) -> Choice:
     """Raises ValueError if a `forced` config cannot run the product on this device."""
     if isinstance(forced, Blocks):
-        return _in_blocks(problem, forced)
+        return in_blocks(problem, gpu, forced)
+    if any(problem.packings):
+        if forced is not None:
+            raise ValueError(f"config is {forced!r}, which cannot read ACL's layouts; use gs.Blocks, or leave it out")
+        return in_blocks(problem, gpu, None)
     if problem.sums_in_half and forced is not None:
         raise ValueError(f"config is {forced!r}, which cannot sum in float16; use gs.Blocks")
     if isinstance(forced, FewRows) and not candidates.can_stream(problem, forced):
         raise ValueError(f"config is {forced!r}, which needs a float a, and with swapped a float b; use Tiled")
     is_tiny = problem.m * problem.n <= _TINY_RESULT and problem.k <= _TINY_DEPTH and problem.count > gpu.units
     if forced is None and is_tiny:
-        return _in_blocks(problem, Blocks(2, 2, 4))
+        return in_blocks(problem, gpu, Blocks(2, 2, 4))
     configs = [forced] if forced else [] if problem.sums_in_half else candidates.configs(problem, gpu)
     choices = [each for config in configs for each in ways_to_run(problem, gpu, operands, config, bool(forced))]
     for choice in _ranked(choices, [cycles(problem, gpu, operands, each) for each in choices]):
         if found := fitted(problem, gpu, operands, choice, may_shorten=forced is None):
             return found
     if forced is None:
-        return _in_blocks(problem, Blocks(1 if problem.m == 1 else 4, 1 if problem.n == 1 else 4, 16))
+        return in_blocks(problem, gpu, None)
     if not choices:
         raise ValueError(
             f"config is {forced!r}, which needs a K of 1 or more, rows below 2**31 bytes, at most three batch axes "
@@ -59,13 +65,13 @@ def best_choice(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], f
 def followed(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], way: Way) -> Choice | None:
     """None if the product cannot be run that way on this device."""
     choice = choice_for(problem, gpu, operands, way)
-    if choice is None or isinstance(choice.config, Blocks):
-        return choice
-    return fitted(problem, gpu, operands, choice, may_shorten=True)
-
-
-def _in_blocks(problem: Product, blocks: Blocks) -> Choice:
-    return Choice(blocks, piece_depth(problem, is_one_chain=True))
+    if choice is None:
+        return None
+    if isinstance(way.kernel, Blocks):
+        with suppress(ValueError):
+            return in_blocks(problem, gpu, way.kernel, way.pieces)
+        return None
+    return None if any(problem.packings) else fitted(problem, gpu, operands, choice, may_shorten=True)
 
 
 def _ranked(choices: list[Choice], estimates: list[float]) -> list[Choice]:
