@@ -202,8 +202,9 @@ def test_a_batch_is_also_tuned_as_the_rows_that_share_b():
         'Batch size, K, N, M, "layer, named"\n 4 , "300", 20.0, 1, "a, b"\n1,7,6,5\n',
         "sep=\t\nMy layers, 2 of them\n\n\tM\tN\tK\tB\n\t1\t20\t300\t4\n\t5\t6\t7\t1\n",
         "# M,N,K,batch\n1,20,300,4\n# the head\n5,6,7,1\n",
+        "layer,M,N,K,batch\nfirst,1,20,300,4\nlast,5,6,7,1\nTotal,6,26,307,5\n",
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_csv_reads_however_it_was_saved(tmp_path, text):
     (path := tmp_path / "shapes.csv").write_bytes(text.encode())
@@ -223,10 +224,11 @@ def test_a_csv_reads_however_it_was_saved(tmp_path, text):
         ("1,2,3\nM,N,K\n4,5,6\n", "line 2: the header"),
         ("M,N,K,m\n", "two columns"),
         ("M,N,K,layout\n1,2,3,NT\n", "layout cannot be a column"),
+        ("#N/A,2,3\n1,2,3\n", "line 1: M is '#N/A'"),
         ("M,N,K\n", "no shapes"),
         ("1\0,2,3", "not UTF-8"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_row_is_named_before_any_tuning(tmp_path, tuning_file, capsys, text, complaint):
     (path := tmp_path / "shapes.csv").write_text(text)

@@ -21,6 +21,8 @@ _COLUMNS = ("m", "n", "k", "batch")
 _OPTIONS = ("dtype", "layout")
 # "1.000" and "1,024" may mean one or a thousand.
 _SIZE = re.compile(r"([1-9][0-9]*)(?:[.,]00?)?")
+# First cells of rows that hold no shape: a comment, Excel's note of the delimiter, and a sum. Errors look like "#N/A".
+_ASIDE = re.compile(r"#(\s.*)?|sep=.?|(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def layout_of(shape: Shape) -> str:
@@ -88,7 +90,7 @@ def read_csv(path: Path) -> list[tuple[int, ...]]:
 
 
 def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """With their line numbers, and without blank rows, comments, or empty cells at the end."""
+    """With their line numbers, and without blank rows, asides, or empty cells at the end."""
     rows: list[tuple[int, list[str]]] = []
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -96,7 +98,7 @@ def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and (not cells[0].startswith("#") or _is_header(cells)):
+            if cells and (not _ASIDE.fullmatch(cells[0]) or _is_header(cells)):
                 rows.append((reader.line_num, cells))
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
