@@ -41,6 +41,21 @@ def blocks(device):
     check(*quantized_operands(3, 5, 3, batch=(37,)), device)
 
 
+def layouts(device):
+    a, b = quantized_operands(7, 23, 13, batch=(2, 2), per=("row", "tensor"))
+    b = gs.Quantized(b.data[:, :1], b.scale, b.zero_point)
+    for transpose in False, True:
+        lhs = gs.pack_lhs(a, gs.LhsLayout(3, 4, 2, True, transpose, as_3d=True), device)
+        rhs = gs.pack_rhs(b, gs.RhsLayout(4, 4, 3, False, transpose, image=transpose), device)
+        for left in lhs, a:
+            assert_same_bits(gs.matmul(left, rhs), reference.matmul(a, b))
+        assert_same_bits(gs.unpack(lhs), a.data)
+        assert_same_bits(gs.unpack(rhs), b.data)
+    a, b = on_device(device, *quantized_operands(16, 48, 32, layout="TN"))
+    for reshape in "neither", "both":
+        check(a.data[:14], b.data, device, config=gs.Blocks(4, 4, 16, reshape=reshape))
+
+
 def tiles(device):
     products(device, SMALL)
     a, b = on_device(device, *quantized_operands(19, 2 * 35, 21))

@@ -27,6 +27,7 @@ def products(device, config, shapes=((67, 301, 71), (3, 5, 2))):
 def shared(device):
     for config in Tiled(32, 32, 64, 1, 2, 3), Tiled(16, 32, 64, 1, 2, portable=True), gs.Blocks(3, 4, 8):
         products(device, config)
+    products(device, gs.Blocks(4, 4, 16, reshape="both"))
     check(*quantized_operands(5, 40_001, 7), device, packed=True)
     x = random_bias((2, 37, 45), "float32")
     for per in "row", "column":

@@ -52,8 +52,9 @@ def scheduled(problem, capability, config=None):
         ("NN", 63, Tiled(16, 32, 64, 1, 2)),
         ("NT", 63, Tiled(16, 32, 64, 1, 2, portable=True)),
         ("NT", 63, gs.Blocks(2, 2, 4)),
+        ("NN", 64, gs.Blocks(2, 4, 8, reshape="both")),
     ],
-    ids=["aligned", "transposed", "skewed", "portable", "blocked"],
+    ids=["aligned", "transposed", "skewed", "portable", "blocked", "reshaped"],
 )
 def test_shared_kernels(capability, layout, size, config):
     runs = scheduled(product_of(size, size, size, layout), capability, config)

@@ -21,3 +21,9 @@ def test_minilm_matches_onnxruntime_on_every_device():
     for line, device in zip(ours, gs.devices(), strict=True):
         assert line.startswith(f"gemmsmith on {device.name}")
         assert line.endswith("36 of 36 layers match bit for bit")
+
+
+def test_packing_bandwidth_reports_each_operand(any_opencl_device):
+    command = [sys.executable, EXAMPLES / "packing_bandwidth.py", "1"]
+    _, *rows = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    assert len(rows) == 12 and all("%" in row for row in rows)

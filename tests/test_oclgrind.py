@@ -19,7 +19,7 @@ def complaints(case, tmp_path):
     return log.read_text()
 
 
-@pytest.mark.parametrize("case", ["blocks", "tiles", "floats", "helpers", "sweeps"])
+@pytest.mark.parametrize("case", ["blocks", "layouts", "tiles", "floats", "helpers", "sweeps"])
 def test_kernels_are_clean(case, tmp_path):
     assert complaints(case, tmp_path) == ""
 

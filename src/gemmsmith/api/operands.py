@@ -80,7 +80,7 @@ def check_pairing(a: Operand, b: Operand) -> None:
 class Packed(Affine):
     """An operand that was prepared for one device. `data` is the packed buffer."""
 
-    __slots__ = ("_layout", "_operand", "_readable")
+    __slots__ = ("_layout", "_operand", "_packer", "_readable")
 
     def __init__(
         self,
@@ -89,8 +89,10 @@ class Packed(Affine):
         parameters: Parameters,
         operand: Operand,
         layout: LhsLayout | RhsLayout | None,
+        packer: Any,
     ):
         self._data, self._parameters, self._operand, self._layout = data, parameters, operand, layout
+        self._packer = packer
         self._readable = readable  # the same elements as products take them
 
     @property
