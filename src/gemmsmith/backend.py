@@ -80,6 +80,7 @@ class Device(ABC):
 
     description: str
     is_gpu: bool
+    has_images: bool = False
     peaks: Peaks | None = None
     reads_packings = False  # whether its products take operands in ACL's layouts
 

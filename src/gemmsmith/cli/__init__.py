@@ -14,9 +14,10 @@ from gemmsmith.cli.demo import demo
 from gemmsmith.cli.devices import devices
 from gemmsmith.cli.run import run
 from gemmsmith.cli.tune import tune
+from gemmsmith.cli.validate import validate
 
 _app = typer.Typer(help="Exact 8-bit and fused float batched matrix multiplication.", add_completion=False)
-for _command in (devices, run, bench, tune, chart, demo):
+for _command in (devices, run, validate, bench, tune, chart, demo):
     _app.command()(_command)
 
 

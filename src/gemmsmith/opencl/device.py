@@ -41,6 +41,7 @@ class OpenClDevice(GpuDevice):
         self.name = f"opencl:{known.index(hardware)}" if hardware in known else "opencl"
         self.description = f"{hardware.name.strip()} ({hardware.platform.name})"
         self.is_gpu = _is_gpu(hardware)
+        self.has_images = bool(hardware.image_support)
 
     @cached_property
     def _memory(self) -> Memory:
