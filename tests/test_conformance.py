@@ -171,7 +171,8 @@ def test_a_result_that_is_never_written_fails(monkeypatch):
 def test_padding_that_is_not_zero_fails(monkeypatch):
     def soil_padding(buffer):
         assert buffer[0, -1, -1] == 0  # K is 63
-        np.ctypeslib.as_array(np.ctypeslib.as_ctypes(buffer))[0, -1, -1] = 1
+        buffer.setflags(write=True)
+        buffer[0, -1, -1] = 1
 
     after(monkeypatch, "pack_rhs", soil_padding)
     assert re.match(r"1 of \d+ values of the packed buffer are wrong; .* is 1, not 0", fault_of(first_case("pack-rhs")))

@@ -124,7 +124,7 @@ def test_a_failures_command_reproduces_it(sabotage, capsys, options, name):
         (CRASH, "", "the worker died: Killed"),
         ("os._exit(3)", "", "the worker died: exit status 3"),
         ("gs.to_device = refuse; refuse()", "", "DeviceError: the context is lost"),
-        (HANG, "--timeout 4", "the worker gave no answer in 4 s"),
+        (HANG, "--timeout 3", "the worker timed out"),
     ],
     ids=["error", "crash", "exit", "lost-context", "hang"],
 )

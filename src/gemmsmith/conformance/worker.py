@@ -19,6 +19,7 @@ from gemmsmith.conformance.chunks import Bundle
 
 # The workers already fill the cores. NumPy reads these as it is imported, so they are set before a worker starts.
 _BLAS_THREADS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+_LEAST_START_SECONDS = 120
 
 
 class Broken(NamedTuple):
@@ -40,7 +41,7 @@ class Worker:
         self._process = context.Process(target=_serve, args=(theirs, device_name), daemon=True)
         with _one_blas_thread(), theirs:
             self._process.start()
-        self._timeout, self.deadline = timeout, time.monotonic() + timeout
+        self._timeout, self.deadline = timeout, time.monotonic() + max(timeout, _LEAST_START_SECONDS)
         self.running: Bundle = []
         self.waiting: deque[Bundle] = deque()
 
@@ -53,7 +54,7 @@ class Worker:
         """For when the connection is ready, or the deadline has passed."""
         try:
             if not self.connection.poll():
-                return Broken(f"the worker gave no answer in {self._timeout:g} s", True)
+                return Broken("the worker timed out", True)
             reply: Reply = self.connection.recv()
         except (EOFError, OSError):
             self._process.join(self._timeout)
