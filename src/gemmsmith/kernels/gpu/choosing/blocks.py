@@ -16,13 +16,15 @@ from gemmsmith.sizes import ceil_div
 
 _BUSY_ITEMS = 256  # for each compute unit
 _LEAST_PIECE = 512
+_FEW_ROWS = 28
+# From here on, packing B adds under a twentieth to its traffic, and the launch is small beside the product.
+_RESHAPED_ROWS, _RESHAPED_PRODUCTS = 256, 1 << 27
 
 
 def favoured_blocks(m: int, n: int, count: int, itemsize: int, gpu: Gpu) -> Blocks:
-    """A run along K is one vector. GPUs that lack local memory are also short of registers."""
-    items = count * ceil_div(m, 8) * ceil_div(n, 8)
-    size = 8 if gpu.has_fast_local_memory and items >= _BUSY_ITEMS * gpu.units // 2 else 4
-    return Blocks(min(m, 2 if m < 28 else size), size, CHUNK // itemsize)
+    """A run along K is one vector. GPUs that lack local memory are also short of registers, and get ACL's sizes."""
+    is_roomy = gpu.has_fast_local_memory and count * ceil_div(m, 8) * ceil_div(n, 4) >= _BUSY_ITEMS * gpu.units
+    return Blocks(min(m, 2 if m < _FEW_ROWS else 8 if is_roomy else 4), 4, CHUNK // itemsize)
 
 
 def packings_for(blocks: Blocks, m: int, n: int, gpu: Gpu) -> tuple[Packing, Packing]:
@@ -50,7 +52,9 @@ def in_blocks(problem: Product, gpu: Gpu, forced: Blocks | None, pieces: int = 1
 
 def _blocks(problem: Product, gpu: Gpu) -> Blocks:
     favoured = favoured_blocks(problem.m, problem.n, problem.count, problem.a.dtype.itemsize, gpu)
-    return replace(favoured, **_fixed_sizes(problem))
+    repays = problem.m >= _RESHAPED_ROWS and problem.count * problem.m * problem.n * problem.k >= _RESHAPED_PRODUCTS
+    reshape = "rhs" if repays and problem.n >= favoured.n0 and not problem.packings[1] else "neither"
+    return replace(favoured, reshape=reshape, **_fixed_sizes(problem))
 
 
 def _fixed_sizes(problem: Product) -> dict[str, Any]:
