@@ -158,6 +158,14 @@ def test_sums_in_float16_are_never_tuned(tuning_file):
     assert configs_used(lambda: gs.Plan(a, b, accumulator="float16")) == [None]
 
 
+def test_operands_in_acls_layouts_are_never_tuned(tuning_file, opencl_device):
+    a, b = on_device(opencl_device, *operands(M, K, N))
+    for layout in ("NN", "NT", "NP"):
+        file_away(tuning_file, BLOCKS, opencl_device, PLAIN._replace(layout=layout))
+    packed = gs.pack_rhs(b, gs.RhsLayout(2, 4, 1, True, True))
+    assert configs_used(lambda: gs.Plan(a, packed), opencl_device) == [None]
+
+
 def test_a_plan_and_a_repeated_call_notice_new_tuning(tuning_file, device):
     a, b = on_device(device, *operands(M, K, N, dtypes=("int8", "uint8")))
     plan, config, kind = gs.Plan(a, b), NARROW if device.name == "cpu" else BLOCKS, type(device)

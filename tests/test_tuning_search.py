@@ -163,7 +163,7 @@ def test_without_local_memory_the_search_walks_from_the_heuristics_blocks():
     space = GpuSpace(product_of(169, 1729, 192), replace(GPUS["no tensor cores"], has_fast_local_memory=False))
     start = space.heuristic.fields()
     changes = [{name for name, value in each.fields().items() if value != start[name]} for each in space.seeds(False)]
-    assert {"m0", "n0", "k0", "pieces"} <= {name for names in changes if len(names) == 1 for name in names}
+    assert all(names in changes for names in ({"m0"}, {"n0"}, {"k0"}, {"down", "across"}, {"reshape"}, {"pieces"}))
 
 
 def test_a_way_with_copies_and_pieces_is_right(gpu_device):

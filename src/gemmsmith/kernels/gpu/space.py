@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import product, zip_longest
 from math import inf
 from typing import Any
 
 from gemmsmith.backend import Space
-from gemmsmith.kernels.blocks import Blocks
+from gemmsmith.kernels.blocks import RESHAPES, Blocks
+from gemmsmith.kernels.gpu.blocked.items import product_group
 from gemmsmith.kernels.gpu.choice import Choice, Config, Way
 from gemmsmith.kernels.gpu.choosing import candidates, followed
 from gemmsmith.kernels.gpu.choosing.candidates import Candidate
@@ -27,6 +28,7 @@ from gemmsmith.sizes import ceil_div
 # Beyond these, sums no longer stay in registers, and compilers take very long to find that out.
 _MOST_SUMS_OF_THREAD = 128
 _MOST_PRODUCTS_OF_BLOCK = 1024
+_LEAST_COLUMNS = 4  # which the heuristic gives a block however narrow the result is
 
 _MOST_SPLIT_RESULTS = 1 << 24  # in all pieces
 _HOPELESS = 4  # times the heuristic's estimate
@@ -113,15 +115,33 @@ class GpuSpace(Space):
         return cycles(self._problem, self._gpu, self._operands, choice)
 
     def _near(self, config: Config) -> Iterator[Any]:
-        for step in _steps(config):
+        for step in self._steps_of_blocks(config) if isinstance(config, Blocks) else _steps(config):
             with suppress(ValueError):  # which a record raises for sizes that its kernel cannot have
                 if self._is_sensible(near := replace(config, **step)):
                     yield near
 
+    def _steps_of_blocks(self, blocks: Blocks) -> Iterator[dict[str, Any]]:
+        """One of each kind comes first, for a search that gets no further."""
+        down, across = self._group(blocks)
+        groups = [(down // 2, 2 * across), (2 * down, across // 2), (2 * down, across), (down, 2 * across)]
+        groups += [(down // 2, across), (down, across // 2), (1, down * across), (down * across, 1)]
+        kinds = (
+            list(_steps(blocks)),
+            [{"down": down, "across": across} for down, across in groups],
+            [{"reshape": each} for each in RESHAPES if each != blocks.reshape],
+        )
+        return (step for steps in zip_longest(*kinds) for step in steps if step)
+
+    def _group(self, blocks: Blocks) -> tuple[int, int]:
+        items = ceil_div(self._problem.m, blocks.m0), ceil_div(self._problem.n, blocks.n0)
+        group = product_group(blocks, self._gpu, *items)
+        return group.down, group.across
+
     def _is_sensible(self, config: Blocks | Candidate) -> bool:
         problem = self._problem
         if isinstance(config, Blocks):
-            is_filled = config.m0 < 2 * problem.m and config.n0 < 2 * problem.n
+            rows, columns = config.m0 * max(config.down, 1), config.n0 * max(config.across, 1)
+            is_filled = rows < 2 * problem.m and columns < 2 * max(problem.n, _LEAST_COLUMNS)
             sums = config.m0 * config.n0
             return is_filled and sums <= _MOST_SUMS_OF_THREAD and sums * config.k0 <= _MOST_PRODUCTS_OF_BLOCK
         if isinstance(config, FewRows):
@@ -131,9 +151,8 @@ class GpuSpace(Space):
 
 
 def _steps(config: Config) -> Iterator[dict[str, Any]]:
-    for names in _SCALED[type(config)]:
-        yield {name: getattr(config, name) * 2 for name in names}
-        yield {name: getattr(config, name) // 2 for name in names}
+    for halves, names in product((4, 1), _SCALED[type(config)]):
+        yield {name: getattr(config, name) * halves // 2 for name in names}
     for name, step in _COUNTED[type(config)].items():
         yield {name: getattr(config, name) + step}
         yield {name: getattr(config, name) - step}
