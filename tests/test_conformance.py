@@ -184,7 +184,7 @@ def test_a_written_gap_fails(monkeypatch, place):
         np.lib.stride_tricks.as_strided(out, (3, 3, 6, 20))[place] = np.inf
 
     after(monkeypatch, "matmul", write_outside)
-    assert fault_of(first_case("planes/float32*")) == f"1 values outside out were written, the first at {place}"
+    assert fault_of(first_case("planes/float32*")) == f"the gaps in out were written: 1 in all, first at {place}"
 
 
 @pytest.mark.parametrize("kept", range(3), ids=["a", "b", "bias"])

@@ -62,7 +62,7 @@ class Outputs:
         if not written.any():
             return buffer[self._window], None
         first = tuple(index - (axis.start or 0) for index, axis in zip(first_true(written), self._window, strict=True))
-        return buffer[self._window], f"{written.sum()} values outside out were written, the first at {first}"
+        return buffer[self._window], f"the gaps in out were written: {written.sum()} in all, first at {first}"
 
 
 def bits(array: np.ndarray) -> np.ndarray:
