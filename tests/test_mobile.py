@@ -157,7 +157,7 @@ def test_the_specified_built_ins_refuse_mixed_signs(pocl):
 @every_extension
 @pytest.mark.parametrize("config", [gs.Blocks(2, 2, 7), Tiled(16, 16, 64, 1, 1)], ids=["blocked", "tiled"])
 def test_kernels_with_each_dot(pocl, config, extension, dtypes):
-    a, b = operands(19, 75, 18, dtypes=dtypes, layout="NT")
+    a, b = operands(19, 80, 18, dtypes=dtypes, layout="NT")
     for lines in a, b.T:
         lines[0], lines[1] = np.iinfo(lines.dtype).min, np.iinfo(lines.dtype).max
     a, b = gs.Quantized(a, 1.0, 3), gs.Quantized(b, 1.0, 100)
