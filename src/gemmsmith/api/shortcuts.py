@@ -30,8 +30,8 @@ def forget_calls() -> None:
     """Make each call choose its kernels afresh, in plans too."""
     find_route.cache_clear()
     known.clear()
-    while plans:
-        plans.pop()._shortcut = None
+    for plan in list(plans):
+        plan._shortcut = None
 
 
 def _key(a: Any, b: Any, keywords: tuple[object, ...]) -> object:
