@@ -151,6 +151,15 @@ def test_accumulators_beyond_int32(device):
     assert check(a, b, device, requantize=stage)[0].tolist() == [17364, 6809, 17432]
 
 
+def test_a_stage_takes_its_multipliers_from_the_scales_of_the_weights():
+    a, w = np.uint8([[10, 20]]), gs.Quantized(np.int8([[1, 2], [3, -4]]), [0.1, 2.0], per="column")
+    for stage in (
+        QuantizeDownFixedPoint(*quantized_multiplier(w.scale), 0, "int8"),
+        QuantizeDownFloat(w.scale, 0, "int8"),
+    ):
+        assert gs.matmul(a, w, requantize=stage).tolist() == [[7, -120]]
+
+
 def test_vectors_and_empty_operands(device):
     a, b = operands(5, 9, 5, dtypes=("int8", "int8"))
     stage = stage_for("QuantizeDownFloat", 9, 5)
@@ -234,7 +243,7 @@ def test_a_calculated_multiplier_gives_the_acl_rounding():
         (QuantizeDown, (np.uint64([2**64 - 1]), 0), ValueError, f"multiplier holds {2**64 - 1}"),
         (QuantizeDown, (True, 0), TypeError, "multiplier is bool"),
         (QuantizeDown, (None, 0), TypeError, "multiplier is"),
-        (QuantizeDown, ([[1, 2]], 0), ValueError, r"multiplier has shape \(1, 2\)"),
+        (QuantizeDown, ([[1], [2]], 0), ValueError, r"multiplier has shape \(2, 1\)"),
         (QuantizeDown, ([1, 2], [1, 2, 3]), ValueError, "multiplier has 2 values, but its shift has 3"),
         (QuantizeDown, ([1], [1, 2, 3]), ValueError, "multiplier has 1 values, but its shift has 3"),
         (QuantizeDown, (1, 0, [1, 2]), ValueError, "offset has shape"),

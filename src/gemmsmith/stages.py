@@ -52,8 +52,9 @@ class Stage(ABC):
 
     def _keep(self, name: str, values: np.ndarray) -> np.ndarray:
         """Replace a field by Python numbers, so that the record cannot change, and can be compared and hashed."""
-        if values.ndim > 1:
+        if any(size != 1 for size in values.shape[:-1]):
             raise ValueError(f"{self._argument(name)} has shape {values.shape}; pass a scalar, or one value per column")
+        values = values.reshape(values.shape[-1:])  # a Quantized gives its scales for columns as one row
         vars(self)[name] = tuple(values.tolist()) if values.ndim else values.item()
         return values
 
