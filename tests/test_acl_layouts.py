@@ -119,6 +119,7 @@ def test_a_packed_operand_is_a_snapshot(device):
         (lambda x: gs.pack_lhs(x, gs.LhsLayout(2, 2, 1, False, False, True)), ValueError, "as_3d needs"),
         (lambda x: gs.pack_lhs(quantized(x, "column"), LHS), ValueError, "varies along K"),
         (lambda x: gs.pack_lhs(np.broadcast_to(x[:1], (1 << 31, 6)), LHS), ValueError, r"2\*\*30 lines"),
+        (lambda x: gs.pack_rhs(x[:0], gs.RhsLayout(4, 4, 1 << 29, False, False)), ValueError, "use a smaller h0"),
         (lambda x: gs.pack_rhs(x, gs.RhsLayout(4, 4, 1, False, False, True)), gs.DeviceError, "image=False"),
         (lambda x: gs.unpack(x), TypeError, "what pack_lhs or pack_rhs returned"),
         (lambda x: gs.LhsLayout(2.0, 2, 1, False, False), TypeError, "m0 is 2.0"),

@@ -19,7 +19,12 @@ from support import (
 import gemmsmith as gs
 from gemmsmith import reference
 from gemmsmith.api.matmul import problem_of
-from gemmsmith.kernels.gpu.schedule import Schedule, StartsAligned
+from gemmsmith.api.sites import locate
+from gemmsmith.arrays.cupy import CUPY
+from gemmsmith.arrays.pytorch import CUDA_TENSORS
+from gemmsmith.kernels.gpu.blocked.items import product_group
+from gemmsmith.kernels.gpu.schedule import Schedule, StartsAligned, choose
+from gemmsmith.layout import Layout
 from gemmsmith.opencl import Tiled
 
 LHS, RHS = gs.LhsLayout(3, 4, 2, True, False), gs.RhsLayout(4, 4, 3, False, True)
@@ -164,6 +169,35 @@ def test_chosen_layouts_multiply(gpu_device, dtype):
         check_packed(a, b, *gs.choose_layouts(a, b, gpu_device), gpu_device)
 
 
+def test_chosen_layouts_agree_with_an_operand_that_is_packed(gpu_device):
+    a, b = operands(9, 8, 7)
+    left, right = packed(a, b, LHS, RHS, gpu_device)
+    lhs, kept = gs.choose_layouts(a, right)
+    assert kept == RHS
+    check_packed(a, b, lhs, RHS, gpu_device)
+    kept, rhs = gs.choose_layouts(left, b)
+    assert (kept, rhs.k0) == (LHS, LHS.k0)
+    with pytest.raises(ValueError, match="k0=1, which no LhsLayout has"):
+        gs.choose_layouts(a, gs.pack_rhs(b, replace(RHS, k0=1, transpose=False), gpu_device))
+
+
+@pytest.mark.parametrize(("m", "n", "reshape"), [(1 << 32, 1, "both"), (1, 1 << 32, "rhs")])
+def test_a_config_cannot_pack_more_lines_than_a_layout_holds(gpu_device, m, n, reshape):
+    a, b = (np.broadcast_to(np.uint8(1), shape) for shape in ((m, 2), (2, n)))
+    gs.validate(a, b, config=gs.Blocks(4, 4, 2), device=gpu_device)
+    with pytest.raises(ValueError, match=r"2\*\*30 lines, not 4294967296"):
+        gs.validate(a, b, config=gs.Blocks(4, 4, 2, reshape=reshape), device=gpu_device)
+
+
+def test_the_library_of_a_packed_a_allocates_the_result(opencl_device, monkeypatch):
+    """On CUDA a device allocates from the first kind that it serves, and b may be another library's."""
+    served = []
+    monkeypatch.setattr(opencl_device, "serving", lambda kinds: served.extend(kinds) or opencl_device)
+    a, b = (Layout((2, 2), (2, 1), np.dtype("uint8"), kind, opencl_device.place) for kind in (CUDA_TENSORS, CUPY))
+    assert locate(None, {"b": b}, {}, {"a": a}, a.kind).kind is served[0] is CUDA_TENSORS
+    assert CUPY in served
+
+
 def test_a_plan_reads_the_packed_operands_of_each_call(device):
     plan = gs.Plan(*packed(*operands(9, 8, 7), LHS, RHS, device))
     for seed, lhs in (1, LHS), (2, replace(LHS, v0=1, interleave=False)):
@@ -185,6 +219,16 @@ def test_a_plan_reads_the_packed_operands_of_each_call(device):
 def test_refusals(gpu_device, layouts, config, message):
     with pytest.raises(ValueError, match=message):
         gs.validate(*packed(*operands(9, 8, 7), *layouts, gpu_device), config=config, device=gpu_device)
+
+
+def test_a_group_fits_on_the_stack_of_a_cpu(opencl_device):
+    """PoCL would crash at the first of these."""
+    a, b = operands(300, 70, 300)
+    problem, gpu = problem_of(a, b, device=opencl_device), replace(opencl_device.gpu, has_fast_local_memory=False)
+    with pytest.raises(ValueError, match="has 256 threads; use fewer"):
+        choose(problem, gpu, gs.Blocks(8, 16, 16, 32, 32), StartsAligned())
+    threads = [product_group(gs.Blocks(size, size, size), gpu, 100, 100).threads for size in (16, 24, 32)]
+    assert threads == [64, 32, 16]
 
 
 def test_each_packed_operand_has_its_side():

@@ -85,6 +85,11 @@ class _AclPacker(Packer):
         shape, self._packing = self._given.shape, packing
         if packing.as_3d and len(shape) < 3:
             raise ValueError(f"a has shape {shape}, but as_3d needs (..., D, H, K); use as_3d=False")
+        if packing.strip_lines > MAX_FOLDED_ROWS:
+            raise ValueError(
+                f"layout puts {packing.strip_lines} lines side by side, but holds at most 2**30 lines; "
+                f"use a smaller {'v0' if argument == 'a' else 'h0'}"
+            )
         problem = self._problem(self._fetched, unpacks=False)
         if problem.all_lines > MAX_FOLDED_ROWS:
             raise ValueError(f"{argument} has shape {shape}, but a layout holds at most 2**30 lines; split it")

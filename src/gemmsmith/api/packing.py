@@ -53,12 +53,22 @@ def unpack(packed: PackedLhs | PackedRhs) -> Array | Quantized:
     return assemble(data, packed._parameters.mapped(snapshot)) if packed._operand.is_quantized else data
 
 
-def choose_layouts(a: Array | Quantized, b: Array | Quantized, device: object = None) -> tuple[LhsLayout, RhsLayout]:
-    """The layouts of ACL's in which a GPU is expected to multiply such operands fastest."""
+def choose_layouts(
+    a: Array | Quantized | PackedLhs, b: Array | Quantized | PackedRhs, device: object = None
+) -> tuple[LhsLayout, RhsLayout]:
+    """The layouts of ACL's in which a GPU is expected to multiply such operands fastest.
+
+    An operand that is in one already keeps it, and the other's is made to agree.
+    """
     route = route_of(a, b, device=device, out_dtype="float32")
     count, m, n = (max(size, 1) for size in (prod(route.batch), route.m, route.n))
     of_a, of_b = route.device.packings_for(count, m, n, route.a.layout.element)
-    return (
-        LhsLayout(of_a.p0, of_a.k0, of_a.g0, of_a.interleave, transpose=not of_a.along_k),
-        RhsLayout(of_b.p0, of_b.k0, of_b.g0, of_b.interleave, transpose=of_b.along_k),
-    )
+    k0 = (route.a.packing or route.b.packing or of_a).k0
+    if k0 == 1:
+        raise ValueError("b was packed with k0=1, which no LhsLayout has; multiply it by a plain a, or pack it again")
+    lhs, rhs = (x.layout if isinstance(x, Packed) else None for x in (a, b))
+    if not isinstance(lhs, LhsLayout):
+        lhs = LhsLayout(of_a.p0, k0, of_a.g0, of_a.interleave, transpose=not of_a.along_k)
+    if not isinstance(rhs, RhsLayout):
+        rhs = RhsLayout(of_b.p0, k0, of_b.g0, of_b.interleave, transpose=of_b.along_k)
+    return lhs, rhs

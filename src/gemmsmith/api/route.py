@@ -77,8 +77,7 @@ class Route:
             {name: x.layout for name, x in (("a", a), ("b", b)) if bool(x.packed_for) == wanted}
             for wanted in (False, True)
         )
-        site = locate(device, plain, others, packed)
-        self.site = site = replace(site, kind=a.origin) if a.packed_for else site
+        self.site = site = locate(device, plain, others, packed, a.origin if a.packed_for else None)
         self.device = site.device
         self.moves_operands = site.moves(a.layout) or site.moves(b.layout)
         self.writes_out = out is not None and not site.moves(out)

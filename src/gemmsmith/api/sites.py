@@ -115,9 +115,16 @@ class Site:
 
 
 def locate(
-    given: object, operands: Mapping[str, Layout], others: Mapping[str, Layout], packed: Mapping[str, Layout] = {}
+    given: object,
+    operands: Mapping[str, Layout],
+    others: Mapping[str, Layout],
+    packed: Mapping[str, Layout] = {},
+    kind: Kind | None = None,
 ) -> Site:
-    """The site for `device=given`. Host operands move only if that, or a packed operand, says where."""
+    """The site for `device=given`. Host operands move only if that, or a packed operand, says where.
+
+    The result has the first operand's kind, unless `kind` is given.
+    """
     on_devices = {name: each for name, each in {**operands, **others}.items() if each.place is not None}
     for name, layout in on_devices.items():
         if not layout.is_addressable:
@@ -149,7 +156,8 @@ def locate(
                     f"move it with gs.to_device, or pass device={device.name!r}"
                 )
     kinds = [layout.kind for layout in (*on_devices.values(), *packed.values())]
-    return Site(device.serving(kinds), next(iter({**operands, **packed}.values())).kind)
+    kind = kind or next(iter({**operands, **packed}.values())).kind
+    return Site(device.serving(kinds if kind.on_host else [kind, *kinds]), kind)  # the first allocates the result
 
 
 def read(array: Array, argument: str) -> tuple[Native, Layout]:

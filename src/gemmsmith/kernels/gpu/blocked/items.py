@@ -11,6 +11,8 @@ from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.sizes import power_of_two
 
 _USUAL_THREADS, _LEAST_DOWN = 64, 4
+# PoCL keeps about four bytes for each of a group's products on one thread's stack, and crashes when that is full.
+_MOST_PRODUCTS_OF_GROUP = 1 << 19
 
 
 class Group(NamedTuple):
@@ -37,11 +39,18 @@ class Group(NamedTuple):
         }
 
 
+def most_threads(blocks: Blocks, gpu: Gpu) -> int:
+    """In a group. A device without dedicated local memory may be a CPU."""
+    if gpu.has_fast_local_memory:
+        return gpu.max_threads
+    return min(gpu.max_threads, _MOST_PRODUCTS_OF_GROUP // power_of_two(blocks.m0 * blocks.n0 * blocks.k0))
+
+
 def product_group(blocks: Blocks, gpu: Gpu, down: int, across: int) -> Group:
     """For results of this many blocks."""
     if blocks.down:
         return Group(blocks.down * blocks.across, blocks.down, blocks.across)
-    return Group.fitted(min(gpu.group_size, _USUAL_THREADS), down, across, _LEAST_DOWN)
+    return Group.fitted(min(gpu.group_size, _USUAL_THREADS, most_threads(blocks, gpu)), down, across, _LEAST_DOWN)
 
 
 def enter_own_block(frame: Frame, m0: int, n0: int, neighbours_go_down: bool = False) -> None:

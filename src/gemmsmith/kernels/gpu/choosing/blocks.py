@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from gemmsmith.kernels.blocks import Blocks
-from gemmsmith.kernels.gpu.blocked.items import product_group
+from gemmsmith.kernels.gpu.blocked.items import most_threads, product_group
 from gemmsmith.kernels.gpu.choice import Choice, piece_depth
 from gemmsmith.kernels.gpu.chunks import CHUNK
 from gemmsmith.kernels.gpu.hardware import Gpu
 from gemmsmith.packing import Packing
-from gemmsmith.problem import Product
+from gemmsmith.problem import MAX_FOLDED_ROWS, Product
 from gemmsmith.sizes import ceil_div
 
 _BUSY_ITEMS = 256  # for each compute unit
@@ -72,5 +72,7 @@ def _check(problem: Product, gpu: Gpu, blocks: Blocks) -> None:
             raise ValueError(f"config is {blocks!r}, but an operand was packed with {name}={size}; make them agree")
     if blocks.reshape != "neither" and any(problem.packings[blocks.reshape == "rhs" :]):
         raise ValueError(f"config is {blocks!r}, but that operand is packed already; leave reshape out")
-    if blocks.down * blocks.across > gpu.max_threads:
-        raise ValueError(f"config is {blocks!r}, but a group on this device has {gpu.max_threads} threads; use fewer")
+    if (lines := {"neither": 0, "rhs": problem.n, "both": max(problem.m, problem.n)}[blocks.reshape]) > MAX_FOLDED_ROWS:
+        raise ValueError(f"config is {blocks!r}, but a layout holds 2**30 lines, not {lines}; leave reshape out")
+    if blocks.down * blocks.across > (most := most_threads(blocks, gpu)):
+        raise ValueError(f"config is {blocks!r}, but such a group on this device has {most} threads; use fewer")
