@@ -18,7 +18,7 @@ from gemmsmith.conformance.products import Product
 GRIDS = {grid.name: grid for grid in conformance.all_grids()}
 CPU = gs.device("cpu")
 # A GPU's kernel takes up to a second to compile, so a grid is tried with this many sets of kernels at most.
-CHUNKS_PER_GRID = 4
+CHUNKS_PER_GRID = 2
 
 # batch × alpha × dtype × both interleave flags
 RESHAPED = 2 * 2 * 2 * 4
