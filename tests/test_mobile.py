@@ -9,7 +9,7 @@ import pyopencl as cl
 import pytest
 from floats import check_floats, float_operands
 from problems import float_product_of, product_of
-from support import check, every_pairing, on_device, operands, quantized_operands, requantize_for
+from support import PAIRINGS, check, every_pairing, on_device, operands, quantized_operands, requantize_for
 
 import gemmsmith as gs
 from gemmsmith.kernels.gpu.code import Code
@@ -153,15 +153,26 @@ def test_the_specified_built_ins_refuse_mixed_signs(pocl):
         run_dots(pocl, target, *edge_words())
 
 
-@every_pairing
-@every_extension
-@pytest.mark.parametrize("config", [gs.Blocks(2, 2, 7), Tiled(16, 16, 64, 1, 1)], ids=["blocked", "tiled"])
-def test_kernels_with_each_dot(pocl, config, extension, dtypes):
+def check_extremes(pocl, config, extension, dtypes):
     a, b = operands(19, 80, 18, dtypes=dtypes, layout="NT")
     for lines in a, b.T:
         lines[0], lines[1] = np.iinfo(lines.dtype).min, np.iinfo(lines.dtype).max
     a, b = gs.Quantized(a, 1.0, 3), gs.Quantized(b, 1.0, 100)
     check(a, b, device_with(extension, pocl), out_dtype="int32", config=config)
+
+
+@every_pairing
+@every_extension
+def test_the_blocked_kernel_with_each_dot(pocl, extension, dtypes):
+    check_extremes(pocl, gs.Blocks(2, 2, 7), extension, dtypes)
+
+
+# It is slow to compile and calls the same functions, so each extension and each pairing comes only once or twice.
+@pytest.mark.parametrize(
+    ("extension", "dtypes"), list(zip([KHRONOS, ARM, ARM_ACCUMULATING, ARM], PAIRINGS, strict=True))
+)
+def test_the_tiled_kernel_with_each_dot(pocl, extension, dtypes):
+    check_extremes(pocl, Tiled(16, 16, 64, 1, 1), extension, dtypes)
 
 
 def stand_in(*extensions, **attributes):
