@@ -17,8 +17,8 @@ from gemmsmith.conformance.products import Product
 
 GRIDS = {grid.name: grid for grid in conformance.all_grids()}
 CPU = gs.device("cpu")
-# A GPU's kernel takes up to a second to compile, so a grid is tried with this many sets of kernels at most.
-CHUNKS_PER_GRID = 2
+# A GPU's kernel takes up to a second to compile, and where the heuristic chooses, each problem may need its own.
+CHUNKS_PER_GRID, PROBLEMS_PER_CHUNK = 2, 2
 
 # batch × alpha × dtype × both interleave flags
 RESHAPED = 2 * 2 * 2 * 4
@@ -85,9 +85,9 @@ def test_the_precommit_grids_pass_on_the_cpu():
 def test_the_precommit_grids_pass_on_a_gpu(gpu_device):
     cases = []
     for grid in GRIDS.values():
-        every = chunks(grid.cases())
-        drawn = random.Random(grid.name).sample(every, min(len(every), CHUNKS_PER_GRID))
-        cases += [case for chunk in drawn for bundle in chunk for case in bundle]
+        draw = random.Random(grid.name).sample
+        for chunk in draw(chunks(grid.cases()), CHUNKS_PER_GRID):
+            cases += [case for bundle in draw(chunk, min(len(chunk), PROBLEMS_PER_CHUNK)) for case in bundle]
     passed = assert_none_fail(cases, gpu_device)
     assert GRIDS.keys() - passed <= ({"legacy", "legacy-3d", "images"} if "cuda" in gpu_device.name else set())
 
