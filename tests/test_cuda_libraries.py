@@ -281,3 +281,13 @@ def test_a_scale_outlives_changes_to_the_callers_tensor(cuda_device):
     before = on_host(gs.matmul(a, right))
     scale.data = scale.data.half()
     assert_same_bits(gs.matmul(a, right), before)
+
+
+def test_a_packed_a_keeps_its_library_beside_the_other(cuda_device):
+    torch, cupy = map(library_named, LIBRARIES)
+    a, b = operands(37, 23, 51)
+    for own, other in (torch, cupy), (cupy, torch):
+        packed = gs.pack_lhs(gs.to_device(a, own.device), gs.LhsLayout(4, 4, 2, True, False))
+        result = gs.matmul(packed, gs.to_device(b, other.device))
+        assert isinstance(result, own.array_type) and isinstance(gs.unpack(packed), own.array_type)
+        assert_same_bits(result, reference.matmul(a, b))

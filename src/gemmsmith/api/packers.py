@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from gemmsmith.api.operands import Operand
 from gemmsmith.api.results import prefixed
 from gemmsmith.api.sites import locate, read
@@ -115,7 +117,7 @@ class _AclPacker(Packer):
             readable = device.as_image(buffer) if self._packing.image else buffer
         if not device.reads_packings:
             buffer.setflags(write=False)
-            readable = self.unpack(buffer)
+            readable = np.array(data, self._given.element, order="K")
         self._result = self._result or self._describe(buffer, readable)
         return buffer, readable, self._result
 
