@@ -40,6 +40,13 @@ def test_m_meets_few_kernels_and_all_fit(name, k, n):
             assert run.source.local_bytes <= gpu.room(getattr(config, "residents", 1))
 
 
+def test_where_launches_are_dear_a_short_product_is_not_split():
+    problem, dear = float_product_of(49, 1728, 384, ("float32", "float32"), "NN"), replace(AMPERE, launch_cycles=20_000)
+    assert len(Schedule(problem, AMPERE, None, ALIGNED).runs) == 2
+    assert len(Schedule(problem, dear, None, ALIGNED).runs) == 1
+    assert len(Schedule(replace(problem, k=8 * problem.k), dear, None, ALIGNED).runs) == 2
+
+
 @pytest.mark.parametrize("name", GPUS)
 def test_the_pieces_of_a_split_k_fit_too(name):
     pieces, _ = Schedule(product_of(4096, 70_016, 4096, out_dtype="float16"), GPUS[name], None, ALIGNED).runs

@@ -46,7 +46,10 @@ def cycles(problem: Product, gpu: Gpu, operands: tuple[Operand, Operand], choice
     if pieces > 1:
         each = costs.piece + costs.piece_result * problem.count * problem.m * problem.n / gpu.units
         total += costs.launch + gpu.launch_cycles + pieces * each
-    return total
+    # However quick its kernels are, a call costs the host its launches and about as much as one more. Among ways with
+    # one launch that is the same for all, so there the device's time decides.
+    launches = 1 + (pieces > 1) + sum(copy is not Copy.NONE for copy in choice.copies)
+    return max(total, (launches + 1) * gpu.launch_cycles) if launches > 1 else total
 
 
 def _copy_bytes(costs: Costs, operand: Operand, copy: Copy) -> float:
