@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def our_entry(device: gs.Device, name: str = OURS, *, portable: bool = False) ->
         raise ValueError(f"--portable chooses among OpenCL kernels, and {device.name} has none; add --device opencl")
     if can_replay(device):
         method = f"matmul on torch tensors on {device.name}, CUDA-graph replay"
-        return Entry(name, lambda workload: Placed(device, workload).replay(UNTUNED), method)
+        return Entry(name, partial(_prepare_replay, device), method)
     method = f"matmul on {device.name} with the operands already there, wall time"
     if not portable:
         return Entry(name, lambda workload: Placed(device, workload).calls(UNTUNED), method)
@@ -41,16 +42,20 @@ def can_replay(device: gs.Device) -> bool:
     return device.is_gpu and torch_shares(device)
 
 
+def _prepare_replay(device: gs.Device, workload: Workload) -> Contender:
+    return Placed(device, workload, as_tensors=True).replay(UNTUNED)
+
+
 class Placed:
     """A workload's input sets on a device, which any number of configs may then be timed on."""
 
-    def __init__(self, device: gs.Device, workload: Workload):
+    def __init__(self, device: gs.Device, workload: Workload, as_tensors: bool = False):
         self._device, self._workload = device, workload
-        self.sets = [self._place() for _ in range(workload.input_sets)]
+        self.sets = [self._place(as_tensors) for _ in range(workload.input_sets)]
 
-    def _place(self) -> Operands:
+    def _place(self, as_tensors: bool) -> Operands:
         device, workload = self._device, self._workload
-        if can_replay(device):
+        if as_tensors:
             from gemmsmith.bench.tensors import operands_on
 
             a, b, bias = operands_on(device.name, workload)

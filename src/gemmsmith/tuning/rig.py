@@ -25,11 +25,11 @@ _QUEUED_SAMPLE_SECONDS = 0.001
 class Rig:
     def __init__(self, device: gs.Device, workload: Workload, compilers: Compilers):
         self._device, self._compilers = device, compilers
-        self._key, self._placed = AnswerKey(workload), Placed(device, workload)
+        self.replays = can_replay(device)
+        self._key, self._placed = AnswerKey(workload), Placed(device, workload, as_tensors=self.replays)
         self._a, self._b, bias = self._placed.sets[0]
         self._keywords = {"bias": bias, "activation": workload.activation, "requantize": workload.requantize}
         self.problem = problem_of(self._a, self._b, **self._keywords)
-        self.replays = can_replay(device)
         self.batch_size = max(compilers.count, 1)
         """How many configs are best prepared together."""
         # Fresh memory may hold the last config's answer, which would pass for that of one that writes nothing.
