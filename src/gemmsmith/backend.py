@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from gemmsmith.packing import Packing
 from gemmsmith.problem import Access, Product, Reshape, Sweep
 
 # An array as a backend takes it. It has a `shape`; `arrays.inspect` tells its strides and dtype.
-Native: TypeAlias = Any
+type Native = Any
 
 # Runs a prepared problem on arrays laid out as that problem says. Any thread may call it.
-Launch: TypeAlias = Callable[[tuple[Native, ...]], object]
+type Launch = Callable[[tuple[Native, ...]], object]
 
 
 class Peaks(NamedTuple):

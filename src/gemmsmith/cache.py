@@ -8,11 +8,9 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import platformdirs
-
-Loaded = TypeVar("Loaded")
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _memory: dict[tuple[str, object], Any] = {}
@@ -23,7 +21,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def once(make: Callable[[], Loaded]) -> Callable[[], Loaded]:
+def once[Loaded](make: Callable[[], Loaded]) -> Callable[[], Loaded]:
     """As `functools.cache`, but threads that ask together all get the same object."""
     remembered = functools.cache(make)
 
@@ -44,7 +42,7 @@ def loaded_count() -> int:
     return len(_memory)
 
 
-def kernel(
+def kernel[Loaded](
     source: str,
     options: str,
     target: str,

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TypeVar
 
 from gemmsmith.api.matmul import route_of
 from gemmsmith.api.operands import Packed, PackedLhs, PackedRhs, read_operand, snapshot
@@ -12,8 +11,6 @@ from gemmsmith.api.quantized import Quantized, assemble
 from gemmsmith.api.sites import find_device
 from gemmsmith.arrays import Array
 from gemmsmith.packing import LhsLayout, RhsLayout
-
-Side = TypeVar("Side", PackedLhs, PackedRhs)
 
 
 def pack_lhs(a: Array | Quantized, layout: LhsLayout, device: object = None) -> PackedLhs:
@@ -30,7 +27,7 @@ def pack_rhs(b: Array | Quantized, layout: RhsLayout | None = None, device: obje
     return _pack(PackedRhs, b, "b", layout, device)
 
 
-def _pack(
+def _pack[Side: (PackedLhs, PackedRhs)](
     side: type[Side], given: Array | Quantized, argument: str, layout: LhsLayout | RhsLayout | None, device: object
 ) -> Side:
     if isinstance(given, Packed):

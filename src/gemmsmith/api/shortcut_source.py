@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from gemmsmith import activations
 from gemmsmith.api.operands import Operand, PackedRhs
@@ -22,7 +22,7 @@ from gemmsmith.sizes import span
 from gemmsmith.stages import Stage
 
 # (a, b, bias, out, activation, requantize, alpha, beta) -> the result, or None
-Shortcut: TypeAlias = Callable[[Any, Any, Any, Any, Any, Any, Any, Any], Any]
+type Shortcut = Callable[[Any, Any, Any, Any, Any, Any, Any, Any], Any]
 
 ONE = 1.0  # the default of alpha and beta, which is known by its identity
 

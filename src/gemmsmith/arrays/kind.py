@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from gemmsmith.backend import Native
 from gemmsmith.dtypes import DType
 
-Array: TypeAlias = Any
+type Array = Any
 
 
 class Kind:
@@ -49,7 +49,7 @@ class Kind:
 
 
 # All that a plan depends on: shape, strides in bytes, dtype, kind and place. A bare tuple is the cheapest key.
-Signature: TypeAlias = tuple[tuple[int, ...], tuple[int, ...], DType, Kind, object]
+type Signature = tuple[tuple[int, ...], tuple[int, ...], DType, Kind, object]
 
 NUMPY = Kind()
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +27,9 @@ _MOST_INPUT_SETS = 16
 _FLOAT_PERIOD = 1_048_573
 
 # An array of floats or a `Quantized`, wherever a contender has put it.
-Operand: TypeAlias = Any
+type Operand = Any
 # A, B and the bias.
-Operands: TypeAlias = tuple[Operand, Operand, Any]
+type Operands = tuple[Operand, Operand, Any]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from inspect import signature
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
@@ -18,7 +18,8 @@ from gemmsmith.cli import npy
 from gemmsmith.cli.devices import DeviceOption
 
 # bfloat16 is missing because a .npy file cannot name it.
-OutDType: TypeAlias = Literal["int32", "int64", "float32", "float16", "int8", "uint8"]
+# Given a `type` statement, Typer leaves the wrong value out of its error.
+OutDType = Literal["int32", "int64", "float32", "float16", "int8", "uint8"]
 
 _WITH_PARAMETERS: dict[str, Callable[..., Activation]] = {
     "leaky_relu": LeakyRelu,

@@ -5,14 +5,13 @@ from __future__ import annotations
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from typing import TypeAlias
 
 from gemmsmith.conformance.cases import Case
 
 # Cases with one problem, which are queued together.
-Bundle: TypeAlias = list[Case]
+type Bundle = list[Case]
 # Bundles that share their kernels, and therefore go to one worker.
-Chunk: TypeAlias = list[Bundle]
+type Chunk = list[Bundle]
 
 # A case's own cost on the host, as the number of values that take as long to check.
 _CASE_COST = 50_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import gemmsmith as gs
 from gemmsmith.conformance import datasets as data
@@ -16,7 +16,6 @@ from gemmsmith.conformance.methods import Method
 from gemmsmith.conformance.packing import Packing
 from gemmsmith.conformance.stages import Finishing, Stage
 
-Made = TypeVar("Made")
 Sizes = Sequence[int]
 Triples = Iterable[tuple[int, ...]]  # of m0, n0 and k0
 
@@ -30,7 +29,7 @@ CONSTANT_B_OR_NOT = Method(), Method(constant_b=True)
 BOUNDED_FIXED_POINT = Stage("fixedpoint", bounded=True)
 
 
-def _every(make: Callable[..., Made], **axes: Iterable[Any]) -> list[Made]:
+def _every[Made](make: Callable[..., Made], **axes: Iterable[Any]) -> list[Made]:
     """`make` for each combination of these keywords' values."""
     return [make(**dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
 

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from gemmsmith.epilogue.elementary import Elementary, polynomial
 from gemmsmith.epilogue.values import Value, at_least, at_most, fma, select
 
-Numbers: TypeAlias = Mapping[str, Value]
+type Numbers = Mapping[str, Value]
 
 
 class ActivationStage(Protocol):

@@ -34,7 +34,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add, or_
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -238,10 +238,7 @@ def hoistable(root: Value, varies: Varies) -> tuple[Value, ...]:
     return tuple(value for value in edge if value.varies is varies and value.operation != "constant")
 
 
-Printed = TypeVar("Printed")
-
-
-class Printer(ABC, Generic[Printed]):
+class Printer[Printed](ABC):
     """Spells expressions at one place of a result, each value once.
 
     `known` holds what is already at hand there: accumulators, and values that were computed ahead.

@@ -232,8 +232,8 @@ def _fixed_point(acc: Array, multiplier: Array, shift_right: Callable[[Array, Ar
     fraction, exponent = np.frexp(np.fmin(np.asarray(multiplier, np.float64), _SATURATED))
     q = round_half_away(fraction * 2**31).astype(np.int64)
     carry = (q == 2**31).astype(np.int64)
-    acc, q, exponent = np.broadcast_arrays(acc, q >> carry, exponent + carry)
-    left, right = np.maximum(exponent, 0), np.maximum(-exponent, 0)
+    acc, q, power = np.broadcast_arrays(acc, q >> carry, exponent + carry)
+    left, right = np.maximum(power, 0), np.maximum(-power, 0)
 
     bound = 2**32 >> left
     fits_int64 = (-bound < acc) & (acc < bound) & (right < 63)

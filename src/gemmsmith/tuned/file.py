@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import platformdirs
 
@@ -18,7 +18,7 @@ from gemmsmith.tuned.keys import Workpiece
 VERSION = 1
 VARIABLE = "GEMMSMITH_TUNING_FILE"
 
-Entry: TypeAlias = dict[str, Any]
+type Entry = dict[str, Any]
 
 
 def default_path() -> Path:

@@ -11,7 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import gemmsmith as gs
 from gemmsmith import tuned
@@ -24,8 +24,8 @@ from gemmsmith.tuning.rig import Rig
 from gemmsmith.tuning.search import MODES, Search
 from gemmsmith.tuning.shape_list import expand, layout_of
 
-FilePath: TypeAlias = str | os.PathLike[str]
-Shapes: TypeAlias = FilePath | Sequence[int] | Iterable[Sequence[int] | str]
+type FilePath = str | os.PathLike[str]
+type Shapes = FilePath | Sequence[int] | Iterable[Sequence[int] | str]
 
 
 @dataclass(frozen=True)

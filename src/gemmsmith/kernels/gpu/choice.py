@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from gemmsmith.dtypes import FLOAT32, INT64
 from gemmsmith.epilogue.output import EXACT_DEPTH
@@ -23,7 +23,7 @@ class Portable:
     """As `config=`, leaves the choice open, but among the kernels that any OpenCL device can run."""
 
 
-Config: TypeAlias = Blocks | FewRows | Tiled | Hopper
+Config = Blocks | FewRows | Tiled | Hopper
 _COPIES = {copy.name.lower(): copy for copy in Copy}
 
 
@@ -62,7 +62,7 @@ class Way:
         return Way(record_from(rest, kernels), **own)
 
 
-Request: TypeAlias = Config | Way | Portable | None
+type Request = Config | Way | Portable | None
 
 _PIECE_MULTIPLE = 256
 # In a longer chain of positive terms, roundings no longer cancel. Tensor cores and `FewRows` add several at a time.

@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TypeVar
-
-Each = TypeVar("Each")
 
 
 class KernelConfig:
@@ -13,7 +10,7 @@ class KernelConfig:
 
     swapped: bool = False
 
-    def oriented(self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
+    def oriented[Each](self, of_a: Each, of_b: Each) -> tuple[Each, Each]:
         """From the order of the product's operands to the kernel's, or back."""
         return (of_b, of_a) if self.swapped else (of_a, of_b)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TypeAlias
 
 from gemmsmith.kernels.gpu.arithmetic import Arithmetic, parts_of
 from gemmsmith.kernels.gpu.code import Element
@@ -14,7 +13,7 @@ from gemmsmith.kernels.gpu.parts import split_pair
 from gemmsmith.kernels.gpu.reals import Reals, packed_pair
 from gemmsmith.kernels.gpu.tiles import Tile
 
-Fragment: TypeAlias = list[list[list[str]]]  # words, by part, half of the lines, and half of the depth
+type Fragment = list[list[list[str]]]  # words, by part, half of the lines, and half of the depth
 
 
 class Factors:

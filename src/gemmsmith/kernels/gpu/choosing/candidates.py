@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from functools import cache, lru_cache
 from itertools import product
-from typing import TypeAlias
 
 from gemmsmith.dtypes import BYTES, FLOAT32
 from gemmsmith.kernels.gpu.arithmetic import suits_tensor_cores
@@ -17,7 +16,7 @@ from gemmsmith.kernels.gpu.tiled import Tiled
 from gemmsmith.problem import Product
 from gemmsmith.sizes import ceil_div, power_of_two
 
-Candidate: TypeAlias = FewRows | Tiled | Hopper
+type Candidate = FewRows | Tiled | Hopper
 
 # In each list, those that serve the most shapes come first.
 # (block_m, block_n, warps_m, warps_n)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
-from typing import TypeAlias
 
 from gemmsmith.kernels.gpu.arithmetic import INSTRUCTION_BYTES, Arithmetic
 from gemmsmith.kernels.gpu.carry import Carry
@@ -23,8 +22,8 @@ from gemmsmith.kernels.gpu.hopper.line_sums import LineSums
 from gemmsmith.kernels.gpu.parts import settle_sums
 from gemmsmith.kernels.gpu.tiles import Tile
 
-_Fragments: TypeAlias = dict[tuple[int, int], Fragment]  # by step and slab
-_Sums: TypeAlias = Mapping[tuple[int, int, int], str]  # by slab, half and column
+type _Fragments = dict[tuple[int, int], Fragment]  # by step and slab
+type _Sums = Mapping[tuple[int, int, int], str]  # by slab, half and column
 
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
 
