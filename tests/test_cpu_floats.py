@@ -8,7 +8,9 @@ from floats import FLOAT_DTYPES, check_floats, every_float_dtype, float_operands
 from support import assert_same_bits, check, column_major, guarded, quantized_operands
 
 import gemmsmith as gs
+from gemmsmith.api.matmul import problem_of
 from gemmsmith.cpu import Blocked, CpuDevice, FewRows, Tiny, configs, cuts, jit, splits
+from gemmsmith.cpu.arrangement import arrange
 from gemmsmith.kernels.cpu.target import describe
 
 HOST = jit.host_target()
@@ -179,3 +181,28 @@ def test_overlapping_windows_of_b_in_a_split_k(monkeypatch):
     monkeypatch.setattr(cuts, "thread_count", lambda: 1)
     a, signal = random_floats((64, 2100)), random_floats((2420, 64))
     check_floats(a, np.lib.stride_tricks.sliding_window_view(signal, 2100, axis=0)[::320].mT, "cpu")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_one_row_reads_packed_weights_in_streams(dtype, monkeypatch):
+    monkeypatch.setattr(configs, "_CACHED_BYTES", 0)
+    device = CpuDevice(TARGETS["avx2"])
+    for k in 3, 67, 9001:
+        a, b = float_operands(1, k, 37, dtype="float32" if dtype == "int8" else dtype)
+        b = weights(k, 37) if dtype == "int8" else b
+        check_floats(a, b, device, packed=True)
+        if dtype == "int8":
+            check(*quantized_operands(1, k, 37), device, packed=True)
+    assert arrange(
+        problem_of(a, gs.pack_rhs(b, device=device), device=device), device.target, None
+    ).job.tiles.in_streams
+
+
+@pytest.mark.parametrize("target", ["host", "avx2"])
+def test_threads_share_the_rows_of_a_narrow_b(target, monkeypatch):
+    monkeypatch.setattr(splits, "thread_count", lambda: 3)
+    device = CpuDevice(TARGETS[target])
+    a, b = float_operands(3, 2001, 501)
+    assert arrange(problem_of(a, b), device.target, None).split.parts == 3
+    check_floats(a, b, device, bias=random_floats((501,)))
+    check(*quantized_operands(1, 7001, 501, per=("tensor", "column")), device)

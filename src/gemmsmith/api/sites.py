@@ -146,7 +146,10 @@ def locate(
         if layout.place != device.place:
             other = device_at(layout.place)
             if other.name == device.name:
-                raise ValueError(f"{name} was packed for another queue of {device}; pack it with device=the queue")
+                partner = "b" if name == "a" else "a"
+                raise ValueError(
+                    f"{name} was packed for another queue of {device}; pass device={partner}.queue to pack"
+                )
             raise ValueError(f"{name} was packed for {other}, but the call runs on {device}; pack it for that device")
     if given is None and not packed:
         for name, layout in operands.items():

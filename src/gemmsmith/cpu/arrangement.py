@@ -30,7 +30,7 @@ def arrange(problem: Product, target: Target, config: Config | None) -> Arrangem
     is_swapped = configs.wants_transposing(problem, target) if wanted.swapped is None else wanted.swapped
     if is_swapped:
         problem = problem.transposed()
-    if split := Split.of(problem, wanted.pieces):
+    if split := Split.of(problem, target, wanted.pieces):
         problem = split.product()
     config = config or configs.choose(problem, target)
     job = product_job(problem, target, config)

@@ -24,7 +24,7 @@ from gemmsmith.epilogue.output import EXACT_DEPTH
 from gemmsmith.kernels.cpu.blocked import Variant, blocked_kernel
 from gemmsmith.kernels.cpu.few_rows import few_rows_kernel
 from gemmsmith.kernels.cpu.finishing import ProductKey
-from gemmsmith.kernels.cpu.microkernel import Tiles
+from gemmsmith.kernels.cpu.microkernel import MOST_CHAINS, Tiles
 from gemmsmith.kernels.cpu.panels import packed_size, weights_kernel
 from gemmsmith.kernels.cpu.rows import BAND_ROWS
 from gemmsmith.kernels.cpu.sweep import sweep_kernel
@@ -103,7 +103,13 @@ def _copy_stride(target: Target, depth: int) -> int:
     return (ceil_div(depth * target.dot.element_bytes, LINE) | 1) * LINE
 
 
-def _piece_depth(problem: Product, a_is_column_major: bool, wanted: int) -> int:
+def _reads_streams(problem: Product, target: Target) -> bool:
+    """For one row and packed weights that come from memory."""
+    is_possible = problem.packed and problem.m == 1 and not problem.sums_in_half
+    return is_possible and target.wants_streams and exceeds_cache(problem)
+
+
+def _piece_depth(problem: Product, target: Target, a_is_column_major: bool, wanted: int) -> int:
     """How much of K the blocked kernel takes at a time."""
     k, b = problem.k, problem.b
     # Narrow blocks of such a B fall in a few cache sets, and so few rows cannot hide that. Wide ones do not.
@@ -114,6 +120,8 @@ def _piece_depth(problem: Product, a_is_column_major: bool, wanted: int) -> int:
             return k
     elif collides and problem.m <= 32:
         most = 256
+    elif problem.is_float and _reads_streams(problem, target):
+        most = MOST_CHAINS * _FLOAT_PIECE  # each stream has sums of its own
     elif problem.is_float and k > _FLOAT_PIECE:
         # Such an A is dear to read, and is read for each block of B, so make those wide.
         most = _FLOAT_PIECE // 4 if a_is_column_major else _FLOAT_PIECE
@@ -146,14 +154,15 @@ def _blocked_variant(problem: Product, key: ProductKey, packed: Storage | None, 
     # A last, partial group would be read past the end of its row.
     copies_a = always_copies or is_recoded or problem.k % storage.ways != 0 or walk is Walk.NEITHER
     tiles = Tiles(target, height, vectors, key.a.signed, key.b.signed, storage, stride, streams and problem.packed)
-    tiles = replace(tiles, a_is_column_major=not copies_a and _reads_columns_of_a(problem, key, depth))
+    reads_columns = not copies_a and _reads_columns_of_a(problem, key, depth)
+    tiles = replace(tiles, a_is_column_major=reads_columns, in_streams=_reads_streams(problem, target))
     return Variant(tiles, packed, copies_a, depth < problem.k)
 
 
 def _blocked(problem: Product, host: Target, config: Blocked) -> Job:
     key = product_key(problem, host, keeps_b=False)
     target, is_column_major = key.target, key.walk("a") is Walk.ALONG_COLUMNS
-    depth = _piece_depth(problem, is_column_major, config.block_k)
+    depth = _piece_depth(problem, target, is_column_major, config.block_k)
     packed, in_pieces = packed_storage(host, problem.b.dtype) if problem.packed else None, depth < problem.k
     variant = _blocked_variant(problem, key, packed, depth)
     tiles, storage, height = variant.tiles, variant.tiles.b, variant.tiles.rows
@@ -228,7 +237,10 @@ def _few_rows(problem: Product, host: Target, config: FewRows) -> Job:
         "zero_points": 4 * block.n,
     }
     numbers = _sizes(problem) | {"block_k": depth, "copy_stride": stride, "tile_stride": tile_stride}
-    source = few_rows_kernel(key, height, turns > 1, looks_ahead=problem.is_float and exceeds_cache(problem))
+    # With so little to do for each line of B, loads alone keep memory busy, and prefetches get in their way.
+    only_loads = target.wants_streams and problem.b.dtype == FLOAT32 and problem.m <= 2
+    looks_ahead = problem.is_float and exceeds_cache(problem) and not only_loads
+    source = few_rows_kernel(key, height, turns > 1, looks_ahead)
     return Job(source, problem.batch, problem.accesses, block, numbers, areas)
 
 

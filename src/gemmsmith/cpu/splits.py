@@ -1,11 +1,13 @@
-"""Sharing a deep K between threads, where the result is too small to share."""
+"""Sharing a deep K between threads, where the result is too small to share well."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from gemmsmith.cpu.configs import FEW_ROWS
 from gemmsmith.cpu.threads import thread_count
 from gemmsmith.epilogue.values import total
+from gemmsmith.kernels.cpu.target import Target
 from gemmsmith.problem import Access, Product, Sweep, element_of
 from gemmsmith.sizes import batch_strides
 
@@ -13,6 +15,7 @@ _MAX_PARTS = 16
 _MAX_SIDE = 256
 _DEPTH_PER_SIDE = 32
 _LEAST_BYTES = 1 << 20  # of operands, to repay a second launch
+_LONG_RUN = {False: 2 << 10, True: 16 << 10}  # bytes, by whether the CPU wants streams
 _WHOLE_VECTORS = 64
 
 
@@ -24,7 +27,7 @@ class Split:
     parts: int
 
     @staticmethod
-    def of(problem: Product, wanted_parts: int = 0) -> Split | None:
+    def of(problem: Product, target: Target, wanted_parts: int = 0) -> Split | None:
         """None unless it pays, or is wanted. Raises ValueError if it is wanted and not possible."""
         is_possible = not (problem.packed or problem.sums_in_half)
         most = max(min(problem.k // _WHOLE_VECTORS, _MAX_PARTS) * is_possible, 1)
@@ -35,7 +38,14 @@ class Split:
         threads, side = thread_count(), max(problem.m, problem.n)
         size = problem.k * (problem.m * problem.a.dtype.itemsize + problem.n * problem.b.dtype.itemsize)
         pays = problem.count < threads and side <= _MAX_SIDE and problem.k >= _DEPTH_PER_SIDE * side
-        return Split(problem, min(2 * threads, _MAX_PARTS)) if pays and size >= _LEAST_BYTES and is_possible else None
+        if pays and size >= _LEAST_BYTES and is_possible:
+            return Split(problem, min(2 * threads, _MAX_PARTS))
+        # Threads that shared the columns of a row-major B would each read it in short runs.
+        run = problem.n * problem.b.dtype.itemsize // threads
+        is_streamed = problem.m <= FEW_ROWS and problem.b.column_stride == 1 and problem.count == 1
+        pays = is_streamed and run < _LONG_RUN[target.wants_streams] and size >= threads * _LEAST_BYTES
+        parts = min(threads, most)
+        return Split(problem, parts) if pays and parts > 1 else None
 
     @property
     def depth(self) -> int:

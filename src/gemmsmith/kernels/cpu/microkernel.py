@@ -18,6 +18,7 @@ from gemmsmith.sizes import ceil_div
 # Tiles of up to this many rows use B faster than it arrives. For taller ones, asking ahead only costs slots.
 _WAITS_FOR_MEMORY = 4
 _BUSY_ACCUMULATORS = 8
+MOST_CHAINS = 4
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Tiles:
     a_stride: int = 0  # if it is always the same, which spares the loop its address arithmetic
     shares_prefetching: bool = False  # tiles of any height ask for what their caller says, at its pace
     a_is_column_major: bool = False  # so that its stride is between steps of K, not between rows
+    in_streams: bool = False  # groups that are taken at once lie far apart, and nothing is prefetched
 
     @property
     def width(self) -> int:
@@ -78,7 +80,7 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
                 acc.set(operands.dot(acc.get(), repeated, tiles.a_signed, column[step], tiles.b_signed))
 
     # A small tile takes several groups at once, each into accumulators of its own, to hide their latency.
-    unroll = 1 if dot.rounds_to_half else max(min(_BUSY_ACCUMULATORS // (rows * count), 4), 1)
+    unroll = 1 if dot.rounds_to_half else max(min(_BUSY_ACCUMULATORS // (rows * count), MOST_CHAINS), 1)
     zero = code.zeros()
     sets = [[[Variable(zero) for _ in range(count)] for _ in range(rows)] for _ in range(unroll)]
     sums = [
@@ -95,12 +97,13 @@ def _multiply(code: Code, tiles: Tiles, rows: int, count: int) -> None:
     if dot.rounds_to_half:
         add_earlier()
     whole = groups - groups % unroll
-    with code.loop(0, whole, unroll) as group:
-        if rows <= _WAITS_FOR_MEMORY or tiles.shares_prefetching:
+    stop, step, apart = (whole // unroll, 1, whole // unroll) if tiles.in_streams else (whole, unroll, 1)
+    with code.loop(0, stop, step) as group:
+        if (rows <= _WAITS_FOR_MEMORY or tiles.shares_prefetching) and not tiles.in_streams:
             for line in range(ceil_div(unroll * count * vector_bytes, LINE)):
                 vectors.prefetch(ahead + (group * (count * vector_bytes) // LINE + line) * pace)
         for offset, accumulators in enumerate(sets):
-            add_group(accumulators, group + offset)
+            add_group(accumulators, group + apart * offset)
     if unroll > 1:
         with code.loop(whole, groups) as group:
             add_group(sets[0], group)

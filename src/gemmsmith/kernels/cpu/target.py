@@ -101,6 +101,14 @@ class Target:
     def panel_width(self) -> int:
         return self.panel_vectors * self.lanes
 
+    @property
+    def wants_streams(self) -> bool:
+        """Whether memory comes fastest as several long runs side by side, and not as one that is prefetched.
+
+        So it is on Zen 3 and not on Zen 5. The width of their vectors tells such generations apart.
+        """
+        return self.vector_bytes < 64
+
     def for_floats(self, sums_in_half: bool = False) -> Target:
         return replace(self, dot=Dot(1, rounds_to_half=sums_in_half))
 
