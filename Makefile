@@ -1,6 +1,7 @@
 # `make demo` and `make test` each set up what they need, in $(VENV).
 
-PYTHON ?= python3
+# The tests' peers have no builds for a newer Python than the one in .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
