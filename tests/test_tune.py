@@ -113,6 +113,28 @@ def test_an_interrupt_keeps_the_finished_shapes_and_the_best_so_far(tuning_file,
 
 
 @pytest.mark.usefixtures("all_beat_untuned")
+@pytest.mark.parametrize(("owner", "step"), [(search.Search, "verdict"), (tuned, "store")], ids=["timing", "filing"])
+def test_an_interrupt_after_the_search_keeps_its_winner(tuning_file, monkeypatch, owner, step):
+    def interrupted(*_):
+        monkeypatch.setattr(owner, step, real)
+        raise KeyboardInterrupt
+
+    real = getattr(owner, step)
+    monkeypatch.setattr(owner, step, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        gs.tune(SHAPE, mode="rapid")
+    (entry,) = tuned.file.read(tuning_file)["entries"]
+    assert (entry["layout"], entry["untuned_us"], entry["tuned_us"]) == ("NN", 2, 1)
+
+
+def test_a_lock_that_cannot_be_taken_is_refused_before_any_work(tuning_file, monkeypatch):
+    Path(f"{tuning_file}.lock").mkdir(parents=True)
+    monkeypatch.delattr(tuner.Tuner, "run")
+    with pytest.raises(OSError, match=r"cannot write .*tuning\.json\.lock"):
+        gs.tune(SHAPE)
+
+
+@pytest.mark.usefixtures("all_beat_untuned")
 def test_the_budget_is_shared_and_what_it_does_not_reach_is_named(monkeypatch):
     class Clock:
         """Each check takes a second."""
@@ -178,6 +200,7 @@ def test_bench_stays_untuned():
         ({"seconds": float("nan")}, "seconds is nan"),
         ({"device": "tpu"}, "no device"),
         ({"file": "."}, "not a file"),
+        ({"file": "~no-such-user/tuning.json"}, "home folder"),
     ],
     ids=str,
 )

@@ -288,6 +288,19 @@ def test_a_damaged_or_newer_file_is_reported_and_left(tuning_file, content, comp
     assert list(tuning_file.parent.iterdir()) == [tuning_file]
 
 
+@pytest.mark.parametrize("content", ["", "\r\n", "{}"])
+def test_an_emptied_file_has_no_entries(tuning_file, content):
+    write(tuning_file)
+    tuning_file.write_text(content)
+    file_away(tuning_file, NARROW)
+    assert tuned.file.read(tuning_file) == {"version": 1, "entries": [entry(fields_of(NARROW))]}
+
+
+def test_a_file_in_a_home_that_does_not_exist_leaves_the_heuristic(monkeypatch):
+    monkeypatch.setenv("GEMMSMITH_TUNING_FILE", "~no-such-user/tuning.json")
+    assert configs_used(plain_call) == [None]
+
+
 def _write_many(path, writer, barrier):
     device = gs.device("cpu")
     barrier.wait()

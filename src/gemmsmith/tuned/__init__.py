@@ -60,7 +60,7 @@ def _config_in(entry: file.Entry, device: Device) -> object:
 def _paths() -> list[Path]:
     try:
         return [*written, file.default_path()]
-    except (OSError, RuntimeError):  # there is no home directory
+    except (OSError, RuntimeError, ValueError):  # there is no home directory
         return written
 
 

@@ -22,7 +22,16 @@ type Entry = dict[str, Any]
 
 
 def default_path() -> Path:
-    return Path(os.environ.get(VARIABLE) or platformdirs.user_data_path("gemmsmith") / "tuning.json").expanduser()
+    return expanded(os.environ.get(VARIABLE) or platformdirs.user_data_path("gemmsmith") / "tuning.json")
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ValueError(
+            f"the tuning file {path} is in a home folder that does not exist; give its full path"
+        ) from None
 
 
 def key_of(entry: object) -> tuple[Identity, Workpiece] | None:
@@ -40,7 +49,8 @@ def read(path: Path) -> dict[str, Any]:
     if path.exists() and not path.is_file():
         raise ValueError(f"the tuning file {path} is not a file; name another")
     try:
-        document = json.loads(path.read_bytes() or "{}")
+        content = path.read_bytes()
+        document = json.loads(content) if content.strip() else {}
     except FileNotFoundError:
         document = {}
     except (ValueError, RecursionError) as error:
@@ -64,6 +74,11 @@ def check_editable(path: Path) -> None:
     read(path)
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
     check_writable(path)
+    check_writable(_lock_of(path))  # which another user may have left
+
+
+def _lock_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}.lock")
 
 
 @contextmanager
@@ -72,7 +87,7 @@ def editing(path: Path) -> Iterator[list[Any]]:
     from filelock import FileLock  # which takes long to import
 
     check_editable(path)
-    with FileLock(f"{path.resolve()}.lock"):
+    with FileLock(_lock_of(path)):
         document = read(path)
         yield document["entries"]
         with replacing(path) as stream:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import gemmsmith as gs
@@ -105,7 +104,7 @@ class Tuner:
             raise ValueError(f"weight-only products have a float A, but dtype is {name}; give one such as float16")
         self.shapes, self.device = expand(shapes, layout), gs.device(device)
         self.recipe = Recipe(name, self.device.is_gpu, weight_only)
-        self.path = (tuned.file.default_path() if file is None else Path(file).expanduser()).absolute()
+        self.path = (tuned.file.default_path() if file is None else tuned.file.expanded(file)).absolute()
         tuned.file.check_editable(self.path)
         self._mode, self._seconds = MODES[mode], seconds
         self.results: list[Tuning] = []
@@ -146,11 +145,11 @@ class Tuner:
         earlier = tuned.config_for(device, rig.problem, [self.path])
         try:
             search.run(self._mode, earlier)
+            self._conclude(shape, rig, search)
         except KeyboardInterrupt:
-            if search.has_news:
+            if search.has_news and len(self.results) == done:
                 self._conclude(shape, rig, search)
             raise
-        self._conclude(shape, rig, search)
 
     def _conclude(self, shape: Shape, rig: Rig, search: Search) -> None:
         config, untuned_seconds, tuned_seconds = search.verdict()
