@@ -135,6 +135,12 @@ def test_a_broken_worker_fails_one_case_and_loses_none(sabotage, fault, options,
     assert [(failure["name"], failure["cause"]) for failure in saved()["failures"]] == [(VICTIM, cause)]
 
 
+def test_the_command_of_a_slow_case_has_the_same_timeout(sabotage):
+    sabotage(HANG)
+    assert validate(f"-f {VICTIM} --timeout 1 --json report.json") == 1
+    assert saved()["failures"][0]["command"] == f"gemmsmith validate --device cpu --timeout 1 --filter {VICTIM}"
+
+
 def test_a_crash_that_does_not_recur_is_still_a_failure(sabotage):
     sabotage(f"is_first and {CRASH}")
     assert validate(f"{TWELVE} --json report.json") == 1
@@ -164,6 +170,23 @@ def test_ctrl_c_stops_the_workers_and_keeps_what_was_found(sabotage):
     assert found["unfinished"] >= 6
     with pytest.raises(ProcessLookupError):
         os.kill(int(note.read_text()), 0)
+
+
+def test_ctrl_c_does_not_reach_a_worker_that_is_still_starting(sabotage):
+    sabotage(at_start="import sys; '--multiprocessing-fork' in sys.argv and os.kill(os.getpid(), signal.SIGINT)")
+    run = subprocess.run([sys.executable, "-m", "gemmsmith", "validate", "-f", VICTIM], capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
+
+
+def test_a_worker_that_hangs_ends_when_the_command_is_killed(sabotage):
+    sabotage(HANG)
+    note = Path("struck")
+    with subprocess.Popen([sys.executable, "-m", "gemmsmith", "validate", "-f", VICTIM], stdout=subprocess.PIPE) as run:
+        while run.poll() is None and not note.exists():
+            time.sleep(0.05)
+        run.kill()
+        assert run.communicate(timeout=20)[0] == b""  # The worker shares the pipe, which ends only when it has gone.
+    assert note.exists()
 
 
 @pytest.mark.parametrize(

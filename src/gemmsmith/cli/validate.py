@@ -60,7 +60,7 @@ def validate(
     if names_only:
         return print(*(case.name for case in cases), sep="\n")
 
-    report, start, drawn = conformance.Report(cases, device), time.monotonic(), 0.0
+    report, start, drawn = conformance.Report(cases, device, timeout), time.monotonic(), 0.0
     outcomes = conformance.run(cases, device, jobs or min(core_count(), _MOST_JOBS), timeout)
     try:
         with progress_bar(len(cases)) as show, closing(outcomes):

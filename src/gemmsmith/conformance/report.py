@@ -12,13 +12,15 @@ from rich.table import Column, Table
 
 import gemmsmith as gs
 from gemmsmith.conformance.cases import Case, Outcome
+from gemmsmith.conformance.pool import DEFAULT_TIMEOUT
 
 _STATUSES = "passed", "failed", "skipped", "unfinished"
 
 
 class Report:
-    def __init__(self, cases: Sequence[Case], device: gs.Device):
+    def __init__(self, cases: Sequence[Case], device: gs.Device, timeout: int = DEFAULT_TIMEOUT):
         self._device = device
+        self._options = ["--device", device.name, *["--timeout", str(timeout)] * (timeout != DEFAULT_TIMEOUT)]
         sizes = Counter(case.grid for case in cases)
         self._grids = {grid: dict.fromkeys(_STATUSES, 0) | {"unfinished": size} for grid, size in sizes.items()}
         self._skips: Counter[str] = Counter()
@@ -40,7 +42,7 @@ class Report:
 
     def _failures(self) -> Iterator[dict[str, str]]:
         for case, _, cause in sorted(self.failures, key=lambda failure: failure.case.name):
-            options = "--device", self._device.name, *["--nightly"] * case.is_nightly, "--filter", case.name
+            options = *self._options, *["--nightly"] * case.is_nightly, "--filter", case.name
             yield {"name": case.name, "cause": cause, "command": shlex.join(("gemmsmith", "validate", *options))}
 
     def failure_lines(self) -> Iterator[str]:

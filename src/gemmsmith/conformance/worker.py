@@ -5,10 +5,12 @@ from __future__ import annotations
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -39,7 +41,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")  # no driver survives a fork
         self.connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, device_name), daemon=True)
-        with _one_blas_thread(), theirs:
+        with _one_blas_thread(), _ctrl_c_held(), theirs:
             self._process.start()
         self._timeout, self.deadline = timeout, time.monotonic() + max(timeout, _LEAST_START_SECONDS)
         self.running: Bundle = []
@@ -81,8 +83,30 @@ def _one_blas_thread() -> Iterator[None]:
             del os.environ[name]
 
 
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """A worker inherits the mask, and so prints no traceback if Ctrl-C comes while it is still importing."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # whose start would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop a worker that hangs."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
 def _serve(connection: Connection, device_name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, ConnectionError):  # the parent has gone
         connection.send(_trouble(device_name) or [])
         while True:
