@@ -120,7 +120,9 @@ def test_a_forced_kernel_with_an_empty_result(gpu_device):
 
 def test_configs_that_cannot_run_are_refused(gpu_device):
     with pytest.raises(ValueError, match="local memory"):
-        gs.matmul(*operands(4, 4, 4), device=gpu_device, config=Tiled(256, 256, 256, 4, 4, stages=900))
+        gs.matmul(*operands(4, 4, 4), device=gpu_device, config=Tiled(256, 256, 256, 4, 4, stages=32))
+    with pytest.raises(ValueError, match="use 2 to 32"):
+        Tiled(stages=10**9)
     with pytest.raises(ValueError, match="m0 is 0"):
         gs.Blocks(0, 1, 1)
     with pytest.raises(ValueError, match="block_k is 48"):

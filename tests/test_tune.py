@@ -249,9 +249,10 @@ def test_a_csv_reads_however_it_was_saved(tmp_path, text):
         ("M,N,K,layout\n1,2,3,NT\n", "layout cannot be a column"),
         ("#N/A,2,3\n1,2,3\n", "line 1: M is '#N/A'"),
         ("M,N,K\n", "no shapes"),
+        ('M,N,K,name\n1,2,3,"conv\n4,5,6,fc\n', "line 2: a quote is never closed"),
         ("1\0,2,3", "not UTF-8"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_row_is_named_before_any_tuning(tmp_path, tuning_file, capsys, text, complaint):
     (path := tmp_path / "shapes.csv").write_text(text)

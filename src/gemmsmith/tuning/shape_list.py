@@ -23,6 +23,7 @@ _OPTIONS = ("dtype", "layout")
 _SIZE = re.compile(r"([1-9][0-9]*)(?:[.,]00?)?")
 # First cells of rows that hold no shape: a comment, Excel's note of the delimiter, and a sum. Errors look like "#N/A".
 _ASIDE = re.compile(r"#(\s.*)?|sep=.?|(grand )?totals?:?|sum:?", re.IGNORECASE)
+_END = "# end of file"  # an aside, which an open quote swallows with the rows before it
 
 
 def layout_of(shape: Shape) -> str:
@@ -92,14 +93,18 @@ def read_csv(path: Path) -> list[tuple[int, ...]]:
 def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """With their line numbers, and without blank rows, asides, or empty cells at the end."""
     rows: list[tuple[int, list[str]]] = []
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(f"{text}\n{_END}"), delimiter=delimiter, skipinitialspace=True)
     try:
+        line = 0
         for row in reader:
+            if row and row != [_END] and row[-1].endswith(_END):
+                raise ValueError(f"{path}, line {line + 1}: a quote is never closed; close it, or remove it")
+            line = reader.line_num
             cells = [cell.strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and (not _ASIDE.fullmatch(cells[0]) or _is_header(cells)):
-                rows.append((reader.line_num, cells))
+                rows.append((line, cells))
     except csv.Error as error:
         raise ValueError(f"{path}, line {reader.line_num}: {error}") from None
     return rows

@@ -46,8 +46,8 @@ class Tiled(KernelConfig):
                 raise ValueError(f"Tiled's {name} is {size!r}; use a power of two from {least} to 256")
         if min(self.block_m // self.warps_m, self.block_n // self.warps_n) < FRAGMENT:
             raise ValueError(f"{self} leaves a warp less than {FRAGMENT} rows or columns; use fewer warps")
-        if type(self.stages) is not int or self.stages < 2:
-            raise ValueError(f"Tiled's stages is {self.stages!r}; use 2 or more")
+        if type(self.stages) is not int or not 2 <= self.stages <= 32:
+            raise ValueError(f"Tiled's stages is {self.stages!r}; use 2 to 32")
 
     @property
     def threads(self) -> int:
