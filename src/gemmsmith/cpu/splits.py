@@ -19,6 +19,18 @@ _LONG_RUN = {False: 2 << 10, True: 16 << 10}  # bytes, by whether the CPU wants 
 _WHOLE_VECTORS = 64
 
 
+def _paying_parts(problem: Product, target: Target) -> int:
+    threads, side = thread_count(), max(problem.m, problem.n)
+    size = problem.k * (problem.m * problem.a.dtype.itemsize + problem.n * problem.b.dtype.itemsize)
+    is_small_and_deep = side <= _MAX_SIDE and problem.k >= _DEPTH_PER_SIDE * side
+    if is_small_and_deep and problem.count < threads and size >= _LEAST_BYTES:
+        return 2 * threads
+    # Threads that shared the columns of a row-major B would each read it in short runs.
+    is_streamed = problem.m <= FEW_ROWS and problem.b.column_stride == 1 and problem.count == 1
+    has_short_runs = problem.n * problem.b.dtype.itemsize // threads < _LONG_RUN[target.wants_streams]
+    return threads if is_streamed and has_short_runs and size >= threads * _LEAST_BYTES else 1
+
+
 @dataclass(frozen=True)
 class Split:
     """K in `parts`, each of which is summed into a matrix of its own. Those are then added in a fixed order."""
@@ -33,19 +45,8 @@ class Split:
         most = max(min(problem.k // _WHOLE_VECTORS, _MAX_PARTS) * is_possible, 1)
         if wanted_parts > most:
             raise ValueError(f"config's pieces is {wanted_parts}, but this product's K can be cut into at most {most}")
-        if wanted_parts:
-            return Split(problem, wanted_parts) if wanted_parts > 1 else None
-        threads, side = thread_count(), max(problem.m, problem.n)
-        size = problem.k * (problem.m * problem.a.dtype.itemsize + problem.n * problem.b.dtype.itemsize)
-        pays = problem.count < threads and side <= _MAX_SIDE and problem.k >= _DEPTH_PER_SIDE * side
-        if pays and size >= _LEAST_BYTES and is_possible:
-            return Split(problem, min(2 * threads, _MAX_PARTS))
-        # Threads that shared the columns of a row-major B would each read it in short runs.
-        run = problem.n * problem.b.dtype.itemsize // threads
-        is_streamed = problem.m <= FEW_ROWS and problem.b.column_stride == 1 and problem.count == 1
-        pays = is_streamed and run < _LONG_RUN[target.wants_streams] and size >= threads * _LEAST_BYTES
-        parts = min(threads, most)
-        return Split(problem, parts) if pays and parts > 1 else None
+        parts = wanted_parts or min(_paying_parts(problem, target), most)
+        return Split(problem, parts) if parts > 1 else None
 
     @property
     def depth(self) -> int:
